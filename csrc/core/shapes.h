@@ -1,0 +1,177 @@
+// The closed-form shapes. Every a, b and d of every loss is one shape with its constants.
+//
+// A shape is built on the host from a Formula, and maps logits to a Jet. Callers use the members
+// they need, and the compiler drops the rest.
+#pragma once
+
+#include "core/elementary.h"
+
+namespace fgan {
+
+// scale * shape(rate * v) + offset. A shape's comment says which constants it takes.
+struct Formula {
+  int shape = -1;  // an index into Shapes; negative where a loss lacks the function
+  double scale = 1, rate = 1, offset = 0;
+  double parameter = 0;
+};
+
+template <class V>
+struct Jet {
+  V value, slope, curvature;
+  V residual{};  // the rounding error of value, from log ratios that grow like log v
+};
+
+template <class T>
+struct Scaled {
+  static constexpr bool kCostly = false;
+  T rate, offset;
+  T gain[3];  // the factor on each derivative
+
+  Scaled() = default;
+  explicit Scaled(const Formula& f)
+      : rate(T(f.rate)),
+        offset(T(f.offset)),
+        gain{T(f.scale), T(f.scale * f.rate), T(f.scale * f.rate * f.rate)} {}
+};
+
+// For a function through the origin. Intermediate results of tiny logits may have been flushed
+// to zero although the result is a normal number.
+template <class V>
+FGAN_INLINE V linear_near_zero(V v, Scalar<V> slope, V value) {
+  return magnitude(v) < Scalar<V>(0x1p-90) ? v * slope : value;
+}
+
+// scale rate v + offset
+template <class T>
+struct Linear : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const T slope = this->gain[1];
+    // A level line keeps its value at infinity.
+    const V x = slope == 0 ? at_most(at_least(v, -1), 1) : v;
+    return {mul_add(x, slope, this->offset), splat<V>(slope), V{}};
+  }
+};
+
+// scale (v - offset) (v - parameter)
+template <class T>
+struct Parabola {
+  static constexpr bool kCostly = false;
+  T scale, first_root, second_root, slope_at_zero;
+
+  Parabola() = default;
+  explicit Parabola(const Formula& f)
+      : scale(T(f.scale)),
+        first_root(T(f.offset)),
+        second_root(T(f.parameter)),
+        slope_at_zero(T(-f.scale * (f.offset + f.parameter))) {}
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    return {(v - first_root) * (scale * (v - second_root)), mul_add(v, 2 * scale, slope_at_zero),
+            splat<V>(2 * scale)};
+  }
+};
+
+// scale max(0, 1 + rate v)
+template <class T>
+struct Hinge : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const V margin = at_least(mul_add(v, this->rate, 1), 0);
+    return {margin * this->gain[0], margin > 0 ? splat<V>(this->gain[1]) : margin, V{}};
+  }
+};
+
+// scale e^(rate v)
+template <class T>
+struct Exp : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const Exponential<V> e(v * this->rate);
+    return {e.times(this->gain[0]), e.times(this->gain[1]), e.times(this->gain[2])};
+  }
+};
+
+// scale (e^(rate v) - 1)
+template <class T>
+struct Expm1 : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const Exponential<V> e(v * this->rate);
+    return {linear_near_zero(v, this->gain[1], e.minus_one_times(this->gain[0])),
+            e.times(this->gain[1]), e.times(this->gain[2])};
+  }
+};
+
+// scale (e^x - 1 + x), x = rate v
+template <class T>
+struct Expm1PlusLinear : Expm1<T> {
+  using Expm1<T>::Expm1;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const Jet<V> e = Expm1<T>::operator()(v);
+    const T slope = this->gain[1];
+    return {linear_near_zero(v, 2 * slope, mul_add(v, slope, e.value)), e.slope + slope,
+            e.curvature};
+  }
+};
+
+// scale log(1 + e^(rate v)) + offset
+template <class T>
+struct Softplus : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const Logistic<V> s(v * this->rate);
+    return {mul_add(s.softplus(), this->gain[0], this->offset), s.sigmoid() * this->gain[1],
+            s.density() * this->gain[2]};
+  }
+};
+
+// scale log((1 + e^x) / 2), x = rate v
+template <class T>
+struct CentredSoftplus : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const V x = v * this->rate;
+    const Logistic<V> s(x);
+    // Subtracting log 2 cancels near zero, where x/2 + log cosh(x/2) does not.
+    const V near = x * mul_add(x, log_cosh_tail(x * x), 0.5);
+    const V far = (at_least(x, 0) - T(kLn2)) + log1p_unit(s.e);
+    return {(magnitude(x) < 1 ? near : far) * this->gain[0], s.sigmoid() * this->gain[1],
+            s.density() * this->gain[2]};
+  }
+};
+
+// scale tanh(v)
+template <class T>
+struct Tanh : Scaled<T> {
+  using Scaled<T>::Scaled;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    const Exponential<V> decayed(magnitude(v) * -2);
+    const V m = decayed.minus_one(), e = decayed.times(T(1));
+    const V tanh = times_sign(divide_by_moderate(0 - m, 2 + m), v);
+    const auto sech_squared_times = [&](T gain) FGAN_INLINE_LAMBDA {
+      return divide_by_moderate(decayed.times(4 * gain), mul_add(e, 2 + e, 1));
+    };
+    const T scale = this->gain[0];
+    return {tanh * scale, sech_squared_times(scale), tanh * sech_squared_times(-2 * scale)};
+  }
+};
+
+}  // namespace fgan

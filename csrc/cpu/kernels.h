@@ -1,0 +1,21 @@
+// The CPU kernels, one table for each instruction set. Each works on one tile, on one thread.
+#pragma once
+
+#include "core/totals.h"
+
+namespace fgan::cpu {
+
+template <class T>
+struct KernelsOf {
+  // out[i] = upstream[i] weight[i] term^(order)(logits[i]) / divisor, for i in [begin, end).
+  void (*map)(const Job<T>&, int order, const Segment&, int64_t begin, int64_t end);
+  Tally (*sum)(const Job<T>&, bool stats, const Segment&, int64_t begin, int64_t end);
+};
+
+struct Kernels : KernelsOf<float>, KernelsOf<double> {
+  const char* name;
+};
+
+extern const Kernels portable, avx2, avx512;
+
+}  // namespace fgan::cpu

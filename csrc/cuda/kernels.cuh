@@ -1,0 +1,220 @@
+// The kernels. One launch serves up to kBatch tensors of any dtype and layout, under either term.
+// The shape and the dtype are chosen per tile by branches that the whole warp takes alike, which
+// keeps the number of kernels, and so the build time, small.
+#pragma once
+
+#include "core/totals.h"
+#include "cuda/tile.cuh"
+
+namespace fgan::cuda {
+
+inline constexpr int kThreads = 512, kWarpsPerBlock = kThreads / kWarp;
+inline constexpr int kBlocksPerMultiprocessor = 2;  // leaves 64 registers a thread
+inline constexpr int kBatch = 16;
+
+// Passed by value, so a launch copies nothing to the device first.
+template <class T>
+struct Batch {
+  Job<T> job;
+  Segment segments[kBatch];
+  int lead[kBatch];  // the warp that takes each segment's first tile
+  int count;
+};
+
+// y[i] = f(v[i]). Registers cannot be indexed at run time, so the arrays rotate instead; that
+// costs nothing when the loop is unrolled in full.
+template <int Unroll, class T, class F>
+__device__ __forceinline__ void transform(T (&v)[kPerLane], T (&y)[kPerLane], F f) {
+  FGAN_UNROLL(Unroll)
+  for (int round = 0; round < kPerLane; ++round) {
+    const T logit = v[0], term = f(logit);
+    FGAN_UNROLL(kPerLane)
+    for (int i = 1; i < kPerLane; ++i) v[i - 1] = v[i], y[i - 1] = y[i];
+    v[kPerLane - 1] = logit, y[kPerLane - 1] = term;
+  }
+}
+
+template <int Order, class T>
+__device__ __forceinline__ void apply_term(const Term<T>& term, T (&v)[kPerLane],
+                                           T (&y)[kPerLane]) {
+  if constexpr (!kIsFloat<T>) {
+    if (term.form == Form::kComposed) {
+      return transform<1>(v, y, [&](T x) { return composed<Order>(term, x); });
+    }
+  }
+  T real[kPerLane] = {};
+  FGAN_UNROLL(1)
+  for (int part = 0;; ++part) {
+    Shapes::visit(part == 0 ? term.first : term.second, [&]<class Shape>(const Shape& shape) {
+      constexpr bool kHot = kIsFloat<T> && Order < 2 && !Shape::kCostly;
+      transform<kHot ? kPerLane : 1>(v, y, [&](T x) { return derivative<Order>(shape(x)); });
+    });
+    if (term.form == Form::kSingle) return;
+    if (part == 1) break;
+    FGAN_UNROLL(kPerLane)
+    for (int i = 0; i < kPerLane; ++i) real[i] = y[i];
+  }
+  FGAN_UNROLL(kPerLane)
+  for (int i = 0; i < kPerLane; ++i) y[i] = blend(v[i], real[i], y[i]);
+}
+
+// This warp's tiles of one segment: first, first + stride, ... below end.
+struct Deal {
+  int64_t first, end;
+  int stride;
+
+  template <class T>
+  __device__ __forceinline__ Deal(const Batch<T>& batch, int s)
+      : end(Partition{batch.segments[s].size, kTile}.tiles()), stride(gridDim.x * kWarpsPerBlock) {
+    first = first_tile_of(blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarp, batch.lead[s], stride);
+  }
+
+  __device__ __forceinline__ int64_t ahead() const { return int64_t{stride} * kTile; }
+};
+
+template <int Order, class T>
+__global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocessor : 1)
+    map_kernel(const __grid_constant__ Batch<T> batch) {
+  FGAN_UNROLL(1)
+  for (int s = 0; s < batch.count; ++s) {
+    const Segment& segment = batch.segments[s];
+    const Deal deal(batch, s);
+    if (deal.first >= deal.end) continue;
+    const Access upstream = segment.upstream.access;
+    const T shared = upstream == Access::kConstant ? read<T>(segment.upstream, 0) : T(1);
+    const T gain = T(double(shared) / segment.divisor);
+
+    FGAN_UNROLL(1)
+    for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
+      const Lane lane(segment, tile);
+      T v[kPerLane], y[kPerLane] = {}, factor[kPerLane];
+      lane.load(segment.logits, deal.ahead(), v);
+      apply_term<Order>(batch.job.terms[segment.side], v, y);
+      if (upstream == Access::kAbsent || upstream == Access::kConstant) {
+        FGAN_UNROLL(kPerLane)
+        for (T& x : factor) x = gain;
+      } else {
+        lane.load(segment.upstream, deal.ahead(), factor);
+        FGAN_UNROLL(kPerLane)
+        for (T& x : factor) x *= gain;
+      }
+      if (segment.weight.access == Access::kAbsent) {
+        FGAN_UNROLL(kPerLane)
+        for (int i = 0; i < kPerLane; ++i) y[i] *= factor[i];
+      } else {
+        T weight[kPerLane];
+        lane.load(segment.weight, deal.ahead(), weight);
+        FGAN_UNROLL(kPerLane)
+        for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], factor[i]);
+      }
+      lane.store(y);
+    }
+  }
+}
+
+// Adds a lane's values by a tree (1.5 eps). Floats stay in float, since most GPUs are slow in
+// double, unless that overflows.
+template <class T>
+__device__ __forceinline__ void accumulate(Sum& sum, const T (&x)[kPerLane]) {
+  static_assert(kPerLane == 8);
+  const auto tree = [&](T scale) {
+    return ((x[0] * scale + x[1] * scale) + (x[2] * scale + x[3] * scale)) +
+           ((x[4] * scale + x[5] * scale) + (x[6] * scale + x[7] * scale));
+  };
+  const T total = tree(1);
+  if constexpr (!kIsFloat<T>) {
+    sum.add(total);
+  } else if (is_finite(total)) {
+    sum.hi += double(total);
+  } else {
+    sum.hi += 16 * double(tree(0.0625f));
+  }
+}
+
+template <int Channels>
+__device__ __forceinline__ void sum_across_warp(Totals<Channels>& totals) {
+  FGAN_UNROLL(1)
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    FGAN_UNROLL(Channels)
+    for (Sum& sum : totals.channel) {
+      sum.add(
+          Sum{__shfl_down_sync(~0u, sum.hi, distance), __shfl_down_sync(~0u, sum.lo, distance)});
+    }
+  }
+}
+
+// Thread 0 gets the result.
+template <int Channels>
+__device__ __forceinline__ void sum_across_block(Totals<Channels>& totals) {
+  __shared__ Totals<Channels> of_warp[kWarpsPerBlock];
+  sum_across_warp(totals);
+  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = totals;
+  __syncthreads();
+  if (threadIdx.x >= kWarp) return;
+  totals = threadIdx.x < kWarpsPerBlock ? of_warp[threadIdx.x] : Totals<Channels>{};
+  sum_across_warp(totals);
+}
+
+// Writes one partial for each block, or with no `partials` the results themselves.
+template <int Channels, class T>
+__global__ void __launch_bounds__(kThreads,
+                                  kIsFloat<T>&& Channels == 1 ? kBlocksPerMultiprocessor : 1)
+    sum_kernel(const __grid_constant__ Batch<T> batch, Totals<Channels>* partials,
+               const __grid_constant__ Results results) {
+  Totals<Channels> totals{};
+  FGAN_UNROLL(1)
+  for (int s = 0; s < batch.count; ++s) {
+    const Segment& segment = batch.segments[s];
+    const Deal deal(batch, s);
+    if (deal.first >= deal.end) continue;
+    Tally tally{};
+
+    FGAN_UNROLL(1)
+    for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
+      const Lane lane(segment, tile);
+      T v[kPerLane], y[kPerLane] = {};
+      lane.load(segment.logits, deal.ahead(), v);
+      apply_term<0>(batch.job.terms[segment.side], v, y);
+      if constexpr (Channels > 1) {
+        accumulate(tally.logits, v);
+        int correct = 0;
+        FGAN_UNROLL(kPerLane)
+        for (int i = 0; i < kPerLane; ++i) {
+          correct += lane.holds(i) && (v[i] > batch.job.threshold) == (segment.side == 0);
+        }
+        tally.correct.hi += correct;
+      } else if (segment.weight.access != Access::kAbsent) {
+        T weight[kPerLane];
+        lane.load(segment.weight, deal.ahead(), weight);
+        FGAN_UNROLL(kPerLane)
+        for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], T(1));
+      }
+      if (!lane.full()) {
+        FGAN_UNROLL(kPerLane)
+        for (int i = 0; i < kPerLane; ++i) y[i] = lane.holds(i) ? y[i] : T(0);
+      }
+      accumulate(tally.terms, y);
+    }
+    totals.add(segment, tally);
+  }
+  sum_across_block(totals);
+  if (threadIdx.x != 0) return;
+  if (partials) {
+    partials[blockIdx.x] = totals;
+  } else {
+    totals.write(results);
+  }
+}
+
+// T only gives each compilation of launch.cu a kernel of its own.
+template <int Channels, class T>
+__global__ void __launch_bounds__(kThreads)
+    finish_kernel(const Totals<Channels>* partials, int64_t count,
+                  const __grid_constant__ Results results) {
+  Totals<Channels> totals{};
+  for (int64_t i = threadIdx.x; i < count; i += kThreads) totals.add(partials[i]);
+  sum_across_block(totals);
+  if (threadIdx.x == 0) totals.write(results);
+}
+
+}  // namespace fgan::cuda

@@ -1,0 +1,30 @@
+// All that the kernels need from CUDA beyond thread indices, barriers and shuffles. The tests
+// replace this file to run the same kernels on the CPU.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#define FGAN_PRAGMA(text) _Pragma(#text)
+#define FGAN_UNROLL(count) FGAN_PRAGMA(unroll count)
+
+namespace fgan::cuda {
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), int blocks, int threads, void* stream,
+            const Arguments&... arguments) {
+  kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
+  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
+    throw std::runtime_error(
+        std::string("fgan_ops could not launch a CUDA kernel: ") + cudaGetErrorString(error) +
+        ". If it was not built for this GPU, reinstall with TORCH_CUDA_ARCH_LIST naming it.");
+  }
+}
+
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace fgan::cuda
