@@ -1,0 +1,68 @@
+"""Every comparison of two files of samples at once, for `fgan compare`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+import fgan_ops
+
+from .data import Source, open_source
+from .distances import energy_distance, mmd, two_sample_test
+from .estimation import estimate_from_ratio
+from .ranks import resolve_device
+from .ratio import fit_ratio
+
+DIVERGENCES = (
+    *("kl", "reverse_kl", "js", "jeffrey", "hellinger", "total_variation", "pearson", "neyman"),
+)
+IMAGE_SIZE = 32
+MOST_VALUES = 2**24
+MOST_ROWS = 100_000
+MOST_PAIRWISE_ROWS = 5000
+
+
+def compare_files(a: Path, b: Path, *, seed: int = 0, device: str | None = None) -> dict[str, Any]:
+    """Large sets are thinned at random; "rows" and "pairwise_rows" say how many were used."""
+    sources = _open_alike(a, b)
+    if sources[0].encoding.shape != sources[1].encoding.shape:
+        shapes = " and ".join(str(source.encoding.shape) for source in sources)
+        raise ValueError(f"{a} and {b} differ in width: their samples have shapes {shapes}")
+    as_stored = all(source.is_array for source in sources) and (
+        sources[0].encoding.stored_shape == sources[1].encoding.stored_shape
+    )
+    p, q = (_rows(source, as_stored, seed).to(resolve_device(device)) for source in sources)
+    fit = fit_ratio(p, q, None, seed)
+    x, y = p[:MOST_PAIRWISE_ROWS], q[:MOST_PAIRWISE_ROWS]
+    return {
+        "divergences": {
+            name: asdict(estimate_from_ratio(fit, fgan_ops.get_divergence(name)))
+            for name in DIVERGENCES
+        },
+        "mmd": float(mmd(x, y)),
+        "energy_distance": float(energy_distance(x, y)),
+        "p_value": two_sample_test(x, y, seed=seed),
+        "rows": [len(p), len(q)],
+        "pairwise_rows": [len(x), len(y)],
+    }
+
+
+def _open_alike(*paths: Path) -> list[Source]:
+    """Image files are scaled to the other set's shape if that is fixed, else to a small one."""
+    sources = [open_source(path) for path in paths]
+    shapes = [source.encoding.shape for source in sources]
+    fixed = [s.encoding.shape for s in sources if not s.is_image_folder and s.encoding.is_image]
+    side = min(IMAGE_SIZE, *(shape[-1] for shape in shapes))
+    shape = fixed[0] if fixed else (max(shape[0] for shape in shapes), side, side)
+    return [
+        open_source(path, image_shape=shape) if source.is_image_folder else source
+        for path, source in zip(paths, sources, strict=True)
+    ]
+
+
+def _rows(source: Source, as_stored: bool, seed: int) -> Tensor:
+    width = source.read([0]).numel()
+    rows = source.choose(min(MOST_ROWS, max(1000, MOST_VALUES // width)), seed)
+    encoded = source.encoding.is_image and not as_stored
+    return (source.read(rows) if encoded else source.read_stored(rows)).reshape(len(rows), -1)

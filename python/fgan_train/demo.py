@@ -1,0 +1,43 @@
+"""A small GAN on a ring of eight Gaussians: the quickest way to see the losses work."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from .networks import mlp_critic
+from .randomness import seeded
+from .trainer import Trainer
+
+MODES = 8
+SPREAD = 0.1
+STEPS = 2500
+ANGLES = torch.arange(MODES) * 2 * math.pi / MODES
+CENTRES = 2 * torch.stack([ANGLES.cos(), ANGLES.sin()], dim=1)
+
+
+class DemoResult(NamedTuple):
+    data: Tensor
+    samples: Tensor
+    modes_found: int
+    share_on_a_mode: float
+
+
+def run_demo(
+    divergence: str = "gan", steps: int = STEPS, seed: int = 0, device: str | None = None
+) -> DemoResult:
+    with seeded("demo", seed):
+        data = CENTRES.repeat(2000, 1) + SPREAD * torch.randn(2000 * MODES, 2)
+        generator = nn.Sequential(
+            nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
+        )
+        critic = mlp_critic((2,), (64, 64, 64), activation=nn.ReLU)
+    trainer = Trainer(
+        generator, critic, 8, divergence, penalty_weight=0.05, lr=2e-3, seed=seed, device=device
+    )
+    trainer.fit(data, steps, batch_size=256)
+    samples = trainer.sample(2000)
+    distance, mode = torch.cdist(samples, CENTRES).min(1)
+    shares = mode[distance < 3 * SPREAD].bincount(minlength=MODES) / len(samples)
+    return DemoResult(data[:2000], samples, int((shares > 0.25 / MODES).sum()), float(shares.sum()))

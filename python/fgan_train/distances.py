@@ -1,0 +1,168 @@
+"""Distances between two sets of samples that need no critic: MMD and the energy distance."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .checks import Samples, as_two_sets, require_choice, require_positive
+from .pairwise import squared_distance_blocks
+
+MEDIAN_POINTS = 2048
+NEGLIGIBLE_EXPONENT = -700.0  # Beyond it, exp takes its slow path towards subnormal numbers.
+
+
+class Kernel(Protocol):
+    """A function k of the squared distance. Both methods may overwrite their argument."""
+
+    def value(self, squared: Tensor) -> Tensor: ...
+    def slope(self, squared: Tensor) -> Tensor: ...
+
+
+@dataclass
+class GaussianKernel:
+    """exp(-r^2 / 2h^2)"""
+
+    bandwidth: Tensor | float
+
+    def value(self, squared: Tensor) -> Tensor:
+        return squared.mul_(-0.5 / self.bandwidth**2).clamp_min_(NEGLIGIBLE_EXPONENT).exp_()
+
+    def slope(self, squared: Tensor) -> Tensor:
+        return self.value(squared).mul_(-0.5 / self.bandwidth**2)
+
+
+class EnergyKernel:
+    """-r, with no slope between equal points."""
+
+    def value(self, squared: Tensor) -> Tensor:
+        return squared.sqrt_().neg_()
+
+    def slope(self, squared: Tensor) -> Tensor:
+        return squared.rsqrt_().mul_(-0.5).nan_to_num_(nan=math.nan, neginf=0.0)
+
+
+def mmd(x: Samples, y: Samples, *, bandwidth: float | None = None, unbiased: bool = True) -> Tensor:
+    """The squared maximum mean discrepancy under the kernel exp(-r^2 / 2h^2).
+
+    h is `bandwidth`, by default the median distance in the pooled samples, taken as a constant.
+    """
+    x, y = as_two_sets(x=x, y=y, at_least=1 + unbiased)
+    return discrepancy(x, y, [_gaussian_kernel(x, y, bandwidth)], unbiased)
+
+
+def energy_distance(x: Samples, y: Samples, *, unbiased: bool = True) -> Tensor:
+    """2 E|x - y| - E|x - x'| - E|y - y'|."""
+    x, y = as_two_sets(x=x, y=y, at_least=1 + unbiased)
+    return discrepancy(x, y, [EnergyKernel()], unbiased)
+
+
+@torch.no_grad()
+def two_sample_test(
+    x: Samples,
+    y: Samples,
+    statistic: Literal["mmd", "energy"] = "mmd",
+    *,
+    bandwidth: float | None = None,
+    permutations: int = 999,
+    seed: int = 0,
+) -> float:
+    """The p-value, by permutation, of the hypothesis that x and y follow one law."""
+    require_choice("statistic", statistic, ("mmd", "energy"))
+    require_positive(permutations=permutations)
+    x, y = as_two_sets(x=x, y=y, at_least=2)
+    kernel: Kernel = _gaussian_kernel(x, y, bandwidth) if statistic == "mmd" else EnergyKernel()
+    x, y = sorted((x, y), key=len)  # The larger set's sum is found by subtraction.
+    pooled, n, m = torch.cat([x, y]).double(), len(x), len(y)
+    generator = torch.Generator().manual_seed(seed)
+    orders = (torch.randperm(n + m, generator=generator) < n for _ in range(permutations))
+    in_x = torch.stack([torch.arange(n + m) < n, *orders], dim=1).to(pooled.device)
+
+    # Every relabelling shares one pass over the kernel matrix K: it needs s'Ks and s'K1.
+    within_x, from_x = pooled.new_zeros(2, permutations + 1)
+    total = pooled.new_zeros(())
+    for rows, columns, block in squared_distance_blocks(pooled, pooled):
+        block = kernel.value(block)
+        block = block.triu_(1) if rows.start == columns.start else block
+        left, right = in_x[rows].double(), in_x[columns].double()
+        within_x += 2 * (left * (block @ right)).sum(0)
+        from_x += block.sum(1) @ left + block.sum(0) @ right
+        total += 2 * block.sum()
+    across, within_y = from_x - within_x, total - 2 * from_x + within_x
+    values = within_x / (n * (n - 1)) + within_y / (m * (m - 1)) - 2 * across / (n * m)
+    rounding = 1e-11 * total.abs() / (n + m) ** 2  # Ties must count, or discrete data rejects.
+    return int((values >= values[0] - rounding).sum()) / (permutations + 1)
+
+
+def discrepancy(x: Tensor, y: Tensor, kernels: Sequence[Kernel], unbiased: bool = True) -> Tensor:
+    """The sum over `kernels` of E k(x, x') + E k(y, y') - 2 E k(x, y). Reads nothing back."""
+    dtype, n, m = x.dtype, len(x), len(y)
+    # The three means cancel, and so does each squared distance: float32 would not do.
+    x, y = x.double(), y.double().view_as(y)
+    total = x.new_zeros(())
+    for kernel in kernels:
+        for side, count in ((x, n), (y, m)):
+            pairs = _KernelSum.apply(side, None, kernel)
+            if unbiased:
+                total = total + pairs / (count * (count - 1))
+            else:
+                total = total + (pairs + count * kernel.value(x.new_zeros(()))) / count**2
+        total = total - 2 * _KernelSum.apply(x, y, kernel) / (n * m)
+    return total.to(dtype)
+
+
+@torch.no_grad()
+def median_distance(*sets: Tensor) -> Tensor:
+    """Over the pooled rows, or a fixed random choice of them. Equal rows count only as a last
+    resort, so that mostly repeated data still gets a usable bandwidth."""
+    pooled = torch.cat(sets)
+    if len(pooled) > MEDIAN_POINTS:
+        order = torch.randperm(len(pooled), generator=torch.Generator().manual_seed(0))
+        pooled = pooled[order[:MEDIAN_POINTS]]
+    distances = torch.pdist(pooled.double())
+    median = (distances.median() - (-distances).median()) / 2  # The two middle values' mean.
+    apart = distances.where(distances > 0, math.nan).nanmedian().nan_to_num(1.0)
+    return median.where(median > 0, apart)
+
+
+def _gaussian_kernel(x: Tensor, y: Tensor, bandwidth: float | None) -> GaussianKernel:
+    require_positive(bandwidth=bandwidth)
+    return GaussianKernel(median_distance(x, y) if bandwidth is None else float(bandwidth))
+
+
+class _KernelSum(torch.autograd.Function):
+    """The sum of k over all pairs of x and y, or with y None over distinct rows of x.
+
+    Backward makes the blocks again instead of keeping them.
+    """
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, y: Tensor | None, kernel: Kernel) -> Tensor:
+        context.save_for_backward(x, y)
+        context.kernel = kernel
+        total = x.new_zeros(())
+        for rows, columns, block in squared_distance_blocks(x, x if y is None else y):
+            block = kernel.value(block)
+            total += (block.triu_(1) if y is None and rows == columns else block).sum()
+        return 2 * total if y is None else total
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        x, y = context.saved_tensors
+        other = x if y is None else y
+        centre = other.mean(0)
+        x_gradient, other_gradient = torch.zeros_like(x), torch.zeros_like(other)
+        for rows, columns, block in squared_distance_blocks(x, other):
+            slope = context.kernel.slope(block)
+            slope = slope.triu_(1) if y is None and rows == columns else slope
+            left, right = x[rows] - centre, other[columns] - centre
+            x_gradient[rows] += slope.sum(1, keepdim=True) * left - slope @ right
+            other_gradient[columns] += slope.sum(0).unsqueeze(1) * right - slope.T @ left
+        if y is None:
+            return 4 * upstream * (x_gradient + other_gradient), None, None
+        return 2 * upstream * x_gradient, 2 * upstream * other_gradient, None

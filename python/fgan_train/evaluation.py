@@ -1,0 +1,77 @@
+"""Scores a run against data: the Parzen score, and how the samples cover the classes."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .data import Source
+from .pairwise import nearest
+from .parzen import parzen_score
+from .runs import load_run
+
+SAMPLES = 16_384
+POINTS = 10_000
+NEIGHBOUR_CHUNK = 8192
+
+
+def evaluate_run(
+    folder: Path, data: Path, *, seed: int = 0, device: str | None = None
+) -> dict[str, Any]:
+    """Scores the model, and as many real samples, on the same points.
+
+    The points are the test images of an idx folder, and otherwise up to half of `data`.
+    """
+    run, trainer = load_run(folder, device)
+    source = run.open_data(data)
+    if source.held_out is not None:
+        point_source, point_rows = source.held_out, source.held_out.choose(POINTS)
+        real_rows = list(range(min(SAMPLES, len(source))))
+    else:
+        rows = source.choose(POINTS + SAMPLES)
+        split = min(POINTS, len(rows) // 2)
+        point_source, point_rows, real_rows = source, rows[:split], rows[split:]
+
+    def measured(encoded: Tensor) -> Tensor:
+        """Pixels in [0, 1], and other data in its own units."""
+        values = encoded if run.encoding.is_image else run.encoding.decode(encoded)
+        return values.to(trainer.device)
+
+    points = measured(point_source.read(point_rows))
+    samples = run.draw(trainer, len(real_rows), seed)
+    result = {
+        **_score(measured(samples), points),
+        "real": _score(measured(source.read(real_rows)), points),
+        "samples": len(samples),
+        "points": len(points),
+        "held_out": source.held_out is not None,
+        "step": trainer.steps,
+    }
+    if len(source.classes) > 1:
+        result["class_shares"] = class_shares(samples.to(trainer.device), source)
+    return result
+
+
+def class_shares(samples: Tensor, source: Source) -> dict[str, float]:
+    """The share of samples whose nearest neighbour in `source` is of each class."""
+    flat = samples.flatten(1)
+    distances, rows = [], []
+    for start in range(0, len(source), NEIGHBOUR_CHUNK):
+        chunk = source.read(range(start, min(start + NEIGHBOUR_CHUNK, len(source))))
+        distance, row = nearest(flat, chunk.flatten(1).to(flat.device))
+        distances.append(distance)
+        rows.append(row + start)
+    neighbours = torch.stack(rows).gather(0, torch.stack(distances).argmin(0, keepdim=True))[0]
+    counts = torch.tensor(source.labels)[neighbours.cpu()].bincount(minlength=len(source.classes))
+    return {name: n / len(samples) for name, n in zip(source.classes, counts.tolist(), strict=True)}
+
+
+def _score(samples: Tensor, points: Tensor) -> dict[str, float]:
+    values, bandwidth = parzen_score(samples, points)
+    return {
+        "log_likelihood": float(values.double().mean()),
+        "stderr": float(values.double().std()) / math.sqrt(len(values)),
+        "bandwidth": bandwidth,
+    }

@@ -1,0 +1,55 @@
+"""Pictures that need only Pillow: grids of images, and scatter plots."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+from .storage import atomic_write
+
+PANEL = 360
+COLOURS = {"data": "#1f77b4", "samples": "#d95f02"}
+
+
+def image_grid(images: Tensor, columns: int | None = None) -> Image.Image:
+    """Tile (count, channels, height, width) images in [0, 1], showing one channel or three."""
+    images = images[:, :3] if images.shape[1] >= 3 else images[:, :1]
+    count, channels, height, width = images.shape
+    columns = columns or math.ceil(math.sqrt(count))
+    tiles = torch.zeros(math.ceil(count / columns) * columns, channels, height, width)
+    tiles[:count] = images
+    grid = tiles.unflatten(0, (-1, columns)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
+    return Image.fromarray((grid.squeeze(2).clamp(0, 1) * 255).round().byte().numpy())
+
+
+def scatter(panels: dict[str, Tensor]) -> Image.Image:
+    """The first two columns of "data" and "samples", side by side on the same axes.
+
+    A single column is spread out upwards in the order of its rows.
+    """
+    points = [_two_columns(rows.double().reshape(len(rows), -1)) for rows in panels.values()]
+    low, high = points[0].quantile(points[0].new_tensor([0.002, 0.998]), dim=0)
+    middle, span = (low + high) / 2, 1.3 * (high - low).where(high > low, 1)
+    picture = Image.new("RGB", (PANEL * len(panels), PANEL), "white")
+    draw = ImageDraw.Draw(picture)
+    for index, (title, rows) in enumerate(zip(panels, points, strict=True)):
+        places = (rows - middle) / span
+        for x, y in places[(places.abs() < 0.5).all(1)].tolist():
+            x, y = PANEL * (index + 0.5 + x), PANEL * (0.5 - y)
+            draw.ellipse((x - 1, y - 1, x + 1, y + 1), COLOURS[title])
+        draw.rectangle((PANEL * index, 0, PANEL * (index + 1) - 1, PANEL - 1), outline="grey")
+        draw.text((PANEL * index + 8, 6), title, "black")
+    return picture
+
+
+def save_png(picture: Image.Image, path: Path) -> None:
+    with atomic_write(path) as file:
+        picture.save(file, "PNG")
+
+
+def _two_columns(rows: Tensor) -> Tensor:
+    columns: Sequence[Tensor] = (rows[:, :2], torch.linspace(0, 1, len(rows)).unsqueeze(1))
+    return torch.cat(list(columns), dim=1)[:, :2]

@@ -1,0 +1,74 @@
+"""A run's files: the checkpoint and the log, safe against a kill at any moment."""
+
+import csv
+import os
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+FORMAT_VERSION = 1
+CHECKPOINT = "checkpoint.pt"
+LOG = "log.csv"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file that is either whole or as it was before."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    with atomic_write(path) as file:
+        torch.save({"format_version": FORMAT_VERSION, **state}, file)
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        try:
+            state = torch.load(file, map_location="cpu", weights_only=True)
+        except (RuntimeError, OSError, EOFError, LookupError, pickle.UnpicklingError) as error:
+            raise ValueError(f"{path} is damaged, or is not a checkpoint") from error
+    require_version(path, state.get("format_version") if isinstance(state, dict) else None)
+    return state
+
+
+def require_version(path: Path, version: object) -> None:
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}; this release reads version {FORMAT_VERSION}"
+        )
+
+
+def append_log(path: Path, row: dict[str, float]) -> None:
+    with path.open("a", newline="") as file:
+        writer = csv.DictWriter(file, row)
+        if file.tell() == 0:
+            writer.writeheader()
+        writer.writerow(row)
+
+
+def read_log(path: Path) -> list[dict[str, float]]:
+    with path.open(newline="") as file:
+        return [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
+
+
+def rewind_log(path: Path, step: int) -> None:
+    """Drop the rows after `step`, which a resumed run writes again, and any half-written row."""
+    if not path.exists():
+        return
+    lines = [line for line in path.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")]
+    rows = [line for line in lines[1:] if int(line.split(b",")[0]) <= step]
+    with atomic_write(path) as file:
+        file.writelines(lines[:1] + rows)
