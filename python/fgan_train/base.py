@@ -57,7 +57,7 @@ class BaseTrainer(ABC):
         seed: int = 0,
     ) -> None:
         require_choice("prior", prior, ("normal", "uniform"))
-        require_positive(clip=clip)
+        require_positive(lr=lr, clip=clip)
         if not 0 <= average < 1:
             raise ValueError(f"average must be at least 0 and below 1, not {average}")
         self.device = resolve_device(device)

@@ -40,7 +40,7 @@ def as_rows(name: str, samples: Samples, *, at_least: int, finite: bool = True) 
         raise ValueError(f"{name} has no columns")
     wide = samples.dtype in (torch.float64, torch.int64, torch.int32)
     rows = samples.reshape(count, -1).to(torch.float64 if wide else torch.float32)
-    if finite and not (good := rows.isfinite().all(1)).all():
+    if finite and not (good := rows.detach().isfinite().all(1)).all():
         bad = (~good).nonzero().flatten()
         raise ValueError(
             f"{name} has NaN or infinite values in {len(bad)} of {count} rows, "

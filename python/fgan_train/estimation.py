@@ -105,8 +105,6 @@ def estimate_from_ratio(fit: FittedRatio, divergence: fgan_ops.Divergence) -> Es
     value, stderr = max(candidates, key=lambda candidate: candidate[0] - candidate[1])
     # Near equal laws the first-order error vanishes, and this second-order one remains.
     second_order = 2 * (1 / len(on_p) + 1 / len(on_q))
-    if divergence.name == "total_variation":
-        second_order = math.sqrt(second_order / 8)
     stderr = math.hypot(stderr, second_order)
     name = divergence.name
     return Estimate(max(value, 0.0), stderr, str(divergence), SCALES[name], barely_overlap)

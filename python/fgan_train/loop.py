@@ -92,7 +92,8 @@ class RunFolder:
     def last_checkpoint(self) -> str:
         if self.path is None or self.trainer.ranks.rank:
             return ""
-        return f" The last good checkpoint is {self.path / storage.CHECKPOINT}, at step {self.saved_step}."
+        path = self.path / storage.CHECKPOINT
+        return f" The last good checkpoint is {path}, at step {self.saved_step}."
 
 
 def train(

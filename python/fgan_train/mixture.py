@@ -83,6 +83,7 @@ def learn_fit(
             mode="minimax",
             critic_loss="own",
             penalty=None,
+            critic_decay=0,
             independent_samples=True,
             clip=1.0,
             device="cpu",

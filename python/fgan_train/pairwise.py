@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-CPU_BLOCK = (512, 512)
-GPU_BLOCK = (4096, 4096)
+CPU_BLOCK = 512
+GPU_BLOCK = 4096
 
 
 def squared_distance_blocks(x: Tensor, y: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -18,13 +18,13 @@ def squared_distance_blocks(x: Tensor, y: Tensor) -> Iterator[tuple[slice, slice
     centre = y.mean(0)
     right = y - centre
     right = torch.cat([right, _squared_norms(right), torch.ones_like(right[:, :1])], dim=1)
-    height, width = CPU_BLOCK if x.is_cpu else GPU_BLOCK
-    for top in range(0, len(x), height):
-        rows = slice(top, top + height)
+    side = CPU_BLOCK if x.is_cpu else GPU_BLOCK
+    for top in range(0, len(x), side):
+        rows = slice(top, top + side)
         left = x[rows] - centre
         left = torch.cat([-2 * left, torch.ones_like(left[:, :1]), _squared_norms(left)], dim=1)
-        for start in range(top if y is x else 0, len(y), width):
-            columns = slice(start, start + width)
+        for start in range(top if y is x else 0, len(y), side):
+            columns = slice(start, start + side)
             yield rows, columns, (left @ right[columns].T).clamp_min_(0)
 
 

@@ -66,7 +66,7 @@ class Settings:
         if network == "dcgan":
             width, batch_size, penalty_weight = 32, 64, 1.0
         elif image:
-            width, batch_size, penalty_weight = 512, 128, 4.0
+            width, batch_size, penalty_weight = 512, 128, 2.0
         else:
             width, batch_size, penalty_weight = 128, 256, 0.05
         penalty = "wgan_gp" if chosen.get("divergence") == "wasserstein" else "r1"

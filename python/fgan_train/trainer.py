@@ -33,9 +33,10 @@ class Trainer(BaseTrainer):
             with the density ratio clipped and the weights normalised. By default "gan"
             wherever the divergence has a log ratio.
         critic_lr: the critic's learning rate; by default twice the generator's.
+        critic_decay: the critic's decoupled weight decay, which keeps its units from dying.
         penalty: "r1", "r2", "r1+r2", "roth", "wgan_gp" or None. "auto" is "wgan_gp" for
             `wasserstein` and "r1" for the rest.
-        penalty_weight: by default 10 for "wgan_gp" and 1 for the rest.
+        penalty_weight: gamma of R1, R2 and Roth's penalty, or lambda of WGAN-GP.
         penalty_every: apply the penalty on every so many steps, that many times as strongly.
         independent_samples: a promise that the critic treats each sample by itself (no batch
             normalisation), which saves work. By default the critic's attribute of that name.
@@ -54,8 +55,9 @@ class Trainer(BaseTrainer):
         mode: str | None = None,
         critic_loss: Literal["own", "gan"] | None = None,
         critic_lr: float | None = None,
+        critic_decay: float = 0.1,
         penalty: str | None = "auto",
-        penalty_weight: float | None = None,
+        penalty_weight: float = 1.0,
         penalty_every: int = 4,
         independent_samples: bool | None = None,
         **options: Any,
@@ -76,6 +78,7 @@ class Trainer(BaseTrainer):
         super().__init__({"generator": generator, "critic": critic}, latent, **options)
         critic_group = self.optimizers["critic"].param_groups[0]
         critic_group["lr"] = 2 * critic_group["lr"] if critic_lr is None else critic_lr
+        critic_group.update(weight_decay=critic_decay, decoupled_weight_decay=True)
 
         self.critic, self.update, self.critic_steps = critic, update, critic_steps
         self.mode: Any = mode or self.divergence.default_mode
@@ -84,7 +87,7 @@ class Trainer(BaseTrainer):
         if penalty == "auto":
             penalty = "wgan_gp" if name == "wasserstein" else "r1"
         self.penalty, self.penalty_every = penalty, penalty_every
-        self.penalty_weight = penalty_weight or (10.0 if penalty == "wgan_gp" else 1.0)
+        self.penalty_weight = penalty_weight
         if independent_samples is None:
             independent_samples = bool(getattr(critic, "independent_samples", False))
         self.independent_samples = independent_samples

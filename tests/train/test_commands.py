@@ -1,0 +1,194 @@
+"""The `fgan` commands and the examples, as documented but shortened."""
+
+import importlib.util
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from PIL import Image
+
+import fgan_ops
+from fgan_train import images, parzen_log_likelihood
+from fgan_train.data import open_source
+from fgan_train.evaluation import class_shares
+
+EXAMPLES = Path(__file__).parents[2] / "python" / "examples"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    random = np.random.default_rng(0)
+    for index in range(24):
+        path = tmp_path / "photos" / ("day", "night")[index % 2] / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (16, 16 + index, 3), dtype=np.uint8)).save(path)
+    return tmp_path / "photos"
+
+
+def test_demo(fgan):
+    output = fgan("demo")
+    assert "Found 8 of 8 modes" in output
+    assert int(re.search(r"(\d+)%", output)[1]) > 85
+    assert Image.open("fgan-demo.png").size == (720, 360)
+
+
+def test_info(fgan):
+    output = fgan("info")
+    assert all(f"{name}: {value}" in output for name, value in fgan_ops.build_info().items())
+
+
+def test_mixture(fgan):
+    result = json.loads(fgan("mixture", "--divergence", "kl", "--steps", 1000, "--json"))
+    fit = [result[key] for key in ("objective", "mu", "sigma")]
+    assert fit == pytest.approx([0.2881, 1.0100, 1.8304], abs=0.03)
+    output = fgan("mixture", "--steps", 6)
+    assert output.count("reverse_kl") == 3
+    assert Path("fgan-mixture.png").exists()
+
+
+def test_without_matplotlib_only_the_plot_is_missing(fgan, table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert importlib.util.find_spec("matplotlib") is None
+    fgan("train", table, "--out", "run", "--steps", 2)
+    assert Path("run/samples.png").exists()
+    assert not Path("run/curves.png").exists()
+
+
+@pytest.mark.parametrize("method", ["fgan", "mmd", "energy", "vae"])
+@pytest.mark.parametrize("data", ["idx_folder", "photos", "table"])
+def test_train_resume_sample_evaluate(fgan, method, data, request):
+    data = request.getfixturevalue(data)
+    options = ["--method", method, "--width", 8, "--batch-size", 16, "--seed", 3, "--device", "cpu"]
+    fgan("train", data, "--out", "whole", "--steps", 20, *options)
+    fgan("train", data, "--out", "parts", "--steps", 10, *options)
+    fgan("train", data, "--out", "parts", "--steps", 20, "--resume", "--device", "cpu")
+    for run in ("whole", "parts"):
+        fgan("sample", run, "--count", 30, "--seed", 1, "--out", f"{run}.npy")
+    fgan("sample", "whole", "--count", 30, "--out", "other.npy")
+    np.testing.assert_array_equal(np.load("whole.npy"), np.load("parts.npy"))
+    assert not np.array_equal(np.load("whole.npy"), np.load("other.npy"))
+    assert pandas.read_csv("parts/log.csv")["step"].tolist() == [10, 20]
+    fgan("sample", "whole", "--count", 9, "--out", "grid.png")
+    for picture in ("grid.png", "whole/samples.png", "whole/curves.png"):
+        assert np.asarray(Image.open(picture)).std() > 0
+    assert "real data" in fgan("evaluate", "whole", data)
+
+
+def test_samples_of_a_table_come_in_its_units(fgan, table):
+    fgan("train", table, "--out", "run", "--steps", 400, "--divergence", "hellinger")
+    fgan("sample", "run", "--count", 2000, "--out", "samples.npy")
+    samples, data = np.load("samples.npy"), np.load(table)
+    assert (abs(samples.mean(0) - data.mean(0)) <= 0.3 * data.std(0)).all()
+    np.testing.assert_allclose(samples.std(0), data.std(0), rtol=0.3)
+
+
+def test_evaluate_scores_the_test_images(fgan, idx_folder):
+    fgan("train", idx_folder, "--out", "run", "--steps", 2, "--width", 8)
+    result = json.loads(fgan("evaluate", "run", idx_folder, "--json"))
+    source = open_source(idx_folder)
+    real = parzen_log_likelihood(source.read(range(300)), source.held_out.read(range(60)))
+    assert result["real"]["log_likelihood"] == pytest.approx(real.mean().item(), abs=0.5)
+    assert result["real"]["stderr"] == pytest.approx(real.std().item() / 60**0.5, rel=0.1)
+    assert result["log_likelihood"] < result["real"]["log_likelihood"] - 100
+    assert class_shares(source.read([0, 1, 3, 6]), source) == {"0": 0.75, "1": 0.25, "2": 0}
+
+
+def test_conditional_samples_follow_their_label(fgan, idx_folder):
+    options = ["--conditional", "--width", 32, "--batch-size", 32]
+    fgan("train", idx_folder, "--out", "run", "--steps", 500, *options)
+    fgan("sample", "run", "--label", 2, "--out", "twos.npy")
+    assert class_shares(torch.tensor(np.load("twos.npy")), open_source(idx_folder))["2"] > 0.95
+    assert "'0', '1', '2'" in fgan("sample", "run", "--label", 7, "--out", "x.png", fails=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--size", 96, "--divergence", "kl"],
+        ["--divergence", "wasserstein", "--critic-steps", 2],
+        ["--update", "alternating", "--critic-loss", "own", "--divergence", "js", "--conditional"],
+        ["--network", "mlp", "--penalty", "none", "--mode", "minimax", "--autocast"],
+    ],
+)
+def test_options_on_photos(fgan, photos, options):
+    fgan("train", photos, "--out", photos / "run", "--steps", 2, "--width", 4, *options)
+    fgan("train", photos, "--out", photos / "run", "--steps", 4, "--resume", *options)
+    assert pandas.read_csv(photos / "run/log.csv")["skipped"].tolist() == [0, 0]
+
+
+def test_a_broken_image_in_a_streamed_folder_is_named_after_saving(fgan, photos, monkeypatch):
+    monkeypatch.setattr(images, "MEMORY_LIMIT", 0)
+    broken = photos / "night/7.jpg"
+    broken.write_bytes(broken.read_bytes()[:-60])
+    command = ["train", photos, "--out", "run", "--steps", 15, "--width", 4, "--batch-size", 2]
+    assert "7.jpg" in fgan(*command, fails=True)
+    assert torch.load("run/checkpoint.pt", weights_only=True)["steps"] > 0
+    broken.unlink()
+    assert "step 15" in fgan(*command, "--resume")
+
+
+def test_mistakes_are_named_and_lose_nothing(fgan, table, idx_folder):
+    fgan("train", table, "--out", "run", "--steps", 2)
+    files = {path: path.read_bytes() for path in Path().rglob("[!.]*") if path.is_file()}
+    new, old = (["train", table, "--out", name] for name in ("new", "run"))
+    for arguments, message in [
+        (old, "already holds a run"),
+        ([*old, "--resume", "--divergence", "kl"], "started with --divergence gan"),
+        (["train", idx_folder, "--out", "run", "--resume"], "have shape (3,)"),
+        (["train", table, "--out", idx_folder], "neither an empty folder nor a run"),
+        (["train", "missing", "--out", "new"], "missing does not exist"),
+        ([*new, "--divergence", "k1"], "reverse_kl"),
+        ([*new, "--method", "vae", "--divergence", "kl"], "belongs to --method fgan"),
+        ([*new, "--conditional"], "--conditional needs"),
+        ([*new, "--network", "dcgan"], "DCGAN needs images"),
+        ([*new, "--device", "gpu"], "unknown device"),
+        ([*new, "--lr", 0], "lr must be positive"),
+        (["sample", "new", "--out", "x.png"], "not a run"),
+        (["sample", "run", "--out", "x.jpg"], ".png or .npy"),
+        (["compare", table, idx_folder], "differ in width"),
+    ]:
+        assert message in fgan(*arguments, fails=True)
+    assert files == {path: path.read_bytes() for path in Path().rglob("[!.]*") if path.is_file()}
+
+
+def test_compare(fgan, photos):
+    p, q = np.random.default_rng(0).normal(size=(2, 1500, 2))
+    np.save("p.npy", p + np.array([1, 0]))
+    np.save("q.npy", q)
+    result = json.loads(fgan("compare", "p.npy", "q.npy", "--json"))
+    kl = result["divergences"]["kl"]
+    assert abs(kl["value"] - 0.5) < 3 * kl["stderr"] < 0.15
+    assert result["p_value"] == 0.001
+    np.save("dark.npy", np.random.default_rng(0).integers(0, 9, (24, 8, 8, 3), dtype=np.uint8))
+    assert "barely overlap" in fgan("compare", photos, "dark.npy")
+    assert json.loads(fgan("compare", photos, photos, "--json"))["p_value"] > 0.5
+
+
+def run_example(name, capsys):
+    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    return [float(number) for number in re.findall(r"-?\d+\.\d+", capsys.readouterr().out)]
+
+
+def test_noise_contrastive_example(capsys):
+    learned, exact, error = run_example("noise_contrastive.py", capsys)
+    assert learned == pytest.approx(exact, abs=0.03)
+    assert error < 0.03
+
+
+def test_variational_em_example(capsys):
+    best, em, amortised = run_example("variational_em.py", capsys)
+    assert [em, amortised] == pytest.approx([best, best], abs=0.02)
+
+
+def test_drop_in_example(idx_folder, tmp_path, monkeypatch, capsys):
+    arguments = [idx_folder, "--epochs", 2, "--out", tmp_path / "digits.png"]
+    monkeypatch.setattr(sys, "argv", ["drop_in_mnist.py", *map(str, arguments)])
+    first, second = run_example("drop_in_mnist.py", capsys)
+    assert second < first < 2 * np.log(2)
+    assert Image.open(tmp_path / "digits.png").size == (280, 280)

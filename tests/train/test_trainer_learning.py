@@ -1,0 +1,198 @@
+"""Every loss and method learns with its defaults, on every kind of input."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+import fgan_ops
+from fgan_train import DistanceTrainer, Trainer, VAETrainer, energy_distance, mixture, networks
+from fgan_train.batches import Position, stream_batches
+
+
+def blob(count=2000):
+    return torch.randn(count, 2) * torch.tensor([1.0, 0.5]) + torch.tensor([2.0, -1.0])
+
+
+def small_networks(classes=0, outputs=1):
+    return (
+        networks.mlp_generator((2,), 4, (32,), classes=classes, image=False),
+        networks.mlp_critic((2,), (32, 32), classes=classes, outputs=outputs),
+    )
+
+
+def assert_learns(trainer, steps):
+    data = blob()
+    assert energy_distance(trainer.sample(1000), data) > 2
+    trainer.fit(data, steps, progress=False)
+    assert energy_distance(trainer.sample(1000), data) < 0.05
+
+
+@pytest.mark.parametrize("loss", [*fgan_ops.DIVERGENCES, "alpha:1.5", "weighted_js:0.3"])
+def test_every_loss_trains_with_the_defaults(loss, device):
+    assert_learns(Trainer(*small_networks(), 4, loss, device=device), 1000)
+
+
+@pytest.mark.parametrize("distance", ["mmd", "energy"])
+def test_distances_train(distance, device):
+    assert_learns(DistanceTrainer(small_networks()[0], 4, distance, lr=5e-3, device=device), 300)
+
+
+def test_vae_trains(device):
+    trainer = VAETrainer(*small_networks(outputs=8), 4, "gaussian", lr=5e-3, device=device)
+    assert_learns(trainer, 600)
+
+
+def test_conditional_model_follows_its_labels(device):
+    labels = torch.arange(2000) % 2
+    data = 0.3 * torch.randn(2000, 2) + 2 * labels.unsqueeze(1) - 1
+    trainer = Trainer(*small_networks(classes=2), 4, conditional=True, device=device)
+    trainer.fit((data, labels), 600, progress=False)
+    for label in (0, 1):
+        samples = trainer.sample(500, torch.full((500,), label))
+        assert samples.mean().item() == pytest.approx(2 * label - 1, abs=0.2)
+    with pytest.raises(ValueError, match="needs a label"):
+        trainer.step(data[:8])
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    {
+        "kl": (0.2881, 1.0100, 1.8304),
+        "reverse_kl": (0.2507, 1.5841, 1.6294),
+        "js": (0.1298, 1.3125, 1.7525),
+        "jeffrey": (0.5791, 1.3249, 1.7023),
+        "pearson": (0.6616, 0.5663, 1.9268),
+    }.items(),
+)
+def test_exact_mixture_fits(name, exact):
+    assert mixture.exact_fit(name) == pytest.approx(exact, abs=1e-4)
+
+
+def test_the_hardest_learned_mixture_fit():
+    assert mixture.learn_fit("jeffrey") == pytest.approx(mixture.exact_fit("jeffrey"), abs=0.01)
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+@pytest.mark.parametrize(
+    "shape", [(1, 28, 28), (3, 32, 32), (3, 96, 96), (3, 128, 128), (1, 9, 30)]
+)
+def test_dcgan_steps_at_any_size(shape, classes, device):
+    generator = networks.dcgan_generator(shape, width=4, classes=classes)
+    critic = networks.dcgan_critic(shape, 4, classes=classes)
+    start = copy.deepcopy(generator)
+    trainer = Trainer(generator, critic, conditional=classes > 0, device=device)
+    labels = torch.arange(4) % 3
+    assert trainer.step(torch.rand(4, *shape), labels)["skipped"] == 0
+    pairs = zip(start.parameters(), generator.parameters(), strict=True)
+    assert not any(torch.equal(before, after.cpu()) for before, after in pairs)
+    assert trainer.sample(4, labels).shape == (4, *shape)
+
+
+def test_average_follows_its_decay():
+    generator = networks.Gaussian()
+    trainer = Trainer(generator, networks.mlp_critic((1,), (8,)), 1, average=0.5, lr=0.1)
+    expected = 0.0
+    for step in range(30):
+        trainer.step(torch.randn(16, 1) + 3)
+        expected += max(0.5, 9 / (step + 9)) * (generator.mu.item() - expected)
+    assert trainer.averaged.mu.item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_step_reads_nothing_back_and_keeps_the_callers_random_state():
+    class Reads(TorchDispatchMode):
+        def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
+            assert not any(name in str(op) for name in ("_local_scalar_dense", "nonzero")), op
+            return op(*args, **(kwargs or {}))
+
+    trainers = [
+        Trainer(*small_networks(), 4, "kl"),
+        Trainer(*small_networks(), 4, "wasserstein", update="alternating"),
+        DistanceTrainer(small_networks()[0], 4),
+        VAETrainer(*small_networks(outputs=8), 4, "gaussian"),
+    ]
+    batch, state = blob(16), torch.get_rng_state()
+    with Reads():
+        for trainer in trainers:
+            trainer.step(batch)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def first_metrics(**options):
+    torch.manual_seed(0)
+    trainer = Trainer(*small_networks(), 4, **options)
+    return [trainer.step(batch) for batch in blob(24 * 32).split(32)]
+
+
+def test_autocast_follows_float32(device):
+    plain, half = first_metrics(device=device), first_metrics(device=device, autocast=True)
+    assert plain[0]["objective"] != half[0]["objective"]
+    assert half[-1]["objective"].item() == pytest.approx(plain[-1]["objective"].item(), abs=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"mode": "minimax"}, {"update": "alternating"}])
+def test_compiled_steps_follow_eager_ones(options, device):
+    compiled = first_metrics(device=device, compile=True, **options)
+    torch.testing.assert_close(
+        compiled[4], first_metrics(device=device, **options)[4], atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_graphs_follow_eager_steps():
+    torch.testing.assert_close(first_metrics(cuda_graph=True), first_metrics(), atol=1e-4, rtol=0)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(torch.arange(12.0))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rows: rows,
+        lambda rows: rows.numpy(),
+        lambda rows: (rows, rows.long()),
+        lambda rows: torch.utils.data.Subset(TensorDataset(rows), range(12)),
+        lambda rows: DataLoader(rows, 4, shuffle=True),
+        lambda _: Stream(),
+    ],
+)
+def test_an_epoch_draws_each_sample_once(wrap):
+    batches = stream_batches(wrap(torch.arange(12.0)), Position(), batch_size=4, seed=0)
+    for _ in range(2):
+        epoch = [next(batches)[0] for _ in range(3)]
+        rows = torch.cat([batch if torch.is_tensor(batch) else batch[0] for batch in epoch])
+        assert sorted(rows.tolist()) == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"update": "both"}, "update must be one of"),
+        ({"critic_steps": 2}, "alternating"),
+        ({"divergence": "hinge", "critic_loss": "gan"}, "log ratio"),
+        ({"penalty": "r3"}, "penalty must be one of"),
+        ({"average": 1.0}, "average"),
+        ({"device": "cuda:99"}, "no device"),
+        ({"device": "cpu", "cuda_graph": True}, "CUDA device"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        Trainer(*small_networks(), 4, **options)
+
+
+def test_bad_batches_are_named():
+    trainer = Trainer(nn.Linear(4, 2), nn.Linear(2, 1), 4)
+    with pytest.raises(ValueError, match=r"shape \(2,\).*shape \(3,\)"):
+        trainer.step(torch.zeros(8, 3))
+    with pytest.raises(TypeError, match="floating point"):
+        trainer.step(torch.zeros(8, 2, dtype=torch.uint8))
+    with pytest.raises(ValueError, match="no batch"):
+        trainer.fit(torch.zeros(1, 2), 1)

@@ -1,0 +1,180 @@
+"""Nothing is lost: resuming, signals, kills, and steps that are not finite."""
+
+import copy
+import os
+import signal
+import subprocess
+import sys
+
+import pandas
+import pytest
+import torch
+from filelock import FileLock
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from fgan_train import Trainer, TrainingDiverged, storage
+
+DATA = torch.linspace(-1, 1, 100).view(50, 2)
+
+
+class Augmented(Dataset):
+    def __len__(self):
+        return len(DATA)
+
+    def __getitem__(self, row):
+        return DATA[row] + torch.randn(2)
+
+
+def make_trainer(device="cpu", **options):
+    torch.manual_seed(0)
+    generator, critic = (
+        nn.Sequential(nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, outputs))
+        for outputs in (2, 1)
+    )
+    return Trainer(generator, critic, 2, "kl", device=device, **options)
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def saved(folder):
+    return torch.load(folder / "checkpoint.pt", weights_only=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"update": "alternating", "critic_steps": 3}])
+@pytest.mark.parametrize(
+    "make_data",
+    [
+        lambda: DATA,
+        Augmented,
+        lambda: DataLoader(Augmented(), 7, shuffle=True),
+        lambda: DataLoader(DATA, 8, shuffle=True, generator=torch.Generator().manual_seed(1)),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(make_data, options, tmp_path):
+    make_trainer(**options).fit(make_data(), 20, batch_size=8, out=tmp_path / "whole")
+    for steps in (7, 10, 20):
+        trainer = make_trainer(**options)
+        torch.manual_seed(steps)
+        trainer.fit(make_data(), steps, batch_size=8, out=tmp_path / "parts", resume=True)
+    assert_same(saved(tmp_path / "whole"), saved(tmp_path / "parts"))
+    assert saved(tmp_path / "parts")["format_version"] == 1
+
+
+def test_an_existing_run_is_never_overwritten(tmp_path):
+    make_trainer().fit(DATA, 3, out=tmp_path)
+    before = saved(tmp_path)
+    with pytest.raises(FileExistsError, match="already holds a run"):
+        make_trainer().fit(DATA, 5, out=tmp_path)
+    with FileLock(tmp_path / ".lock"), pytest.raises(FileExistsError, match="another process"):
+        make_trainer().fit(DATA, 5, out=tmp_path, resume=True)
+    assert_same(saved(tmp_path), before)
+
+
+def test_a_failed_save_leaves_the_last_checkpoint(tmp_path, monkeypatch):
+    make_trainer().fit(DATA, 3, out=tmp_path)
+
+    def full_disk(_state, file):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(torch, "save", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        make_trainer().fit(DATA, 6, out=tmp_path, resume=True)
+    assert saved(tmp_path)["steps"] == 3
+
+
+def test_the_log_loses_rows_past_the_checkpoint(tmp_path):
+    make_trainer().fit(DATA, 4, out=tmp_path, log_every=2)
+    with (tmp_path / "log.csv").open("a") as log:
+        log.write("6,0,0,0,0,0,0,0\n1")
+    make_trainer().fit(DATA, 8, out=tmp_path, log_every=2, resume=True)
+    log = pandas.read_csv(tmp_path / "log.csv")
+    assert log["step"].tolist() == [2, 4, 6, 8]
+    assert (log["objective"] != 0).all()
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
+        (lambda path: path.write_bytes(b""), "damaged"),
+        (lambda path: torch.save(nn.Linear(1, 1), path), "not a checkpoint"),
+        (lambda path: torch.save({"format_version": 2}, path), "format version 2"),
+    ],
+)
+def test_unreadable_checkpoints_are_named(write, message, tmp_path):
+    make_trainer().fit(DATA, 1, out=tmp_path)
+    write(tmp_path / "checkpoint.pt")
+    with pytest.raises(ValueError, match=message):
+        storage.load_checkpoint(tmp_path / "checkpoint.pt")
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_a_step_that_is_not_finite_changes_nothing(poison, device):
+    trainer = make_trainer(device)
+    trainer.step(DATA)
+    before = copy.deepcopy(trainer.state_dict())
+    assert trainer.step(DATA.index_fill(0, torch.tensor(3), poison))["skipped"] == 1
+    after = trainer.state_dict()
+    for state in (before, after):
+        del state["steps"]
+        for part in ("networks", "averaged"):
+            state[part] = {k: v for k, v in state[part].items() if v.is_floating_point()}
+    assert_same(after, before)
+    assert trainer.step(DATA)["skipped"] == 0
+
+
+def test_persistent_failure_stops_with_the_cause_and_the_last_good_checkpoint(tmp_path):
+    make_trainer().fit(DATA, 5, out=tmp_path)
+    with pytest.raises(TrainingDiverged, match=r"data holds NaN.*checkpoint\.pt, at step 5"):
+        make_trainer().fit(
+            DATA * torch.nan, 1000, out=tmp_path, resume=True, log_every=10, checkpoint_seconds=0
+        )
+    assert saved(tmp_path)["steps"] == 5
+
+
+def test_ctrl_c_finishes_the_step_and_saves(tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
+    trainer = make_trainer()
+    trainer.critic.register_forward_hook(
+        lambda *_: signal.raise_signal(signal.SIGINT) if trainer.steps == 6 else None
+    )
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(DATA, 100, out=tmp_path)
+    unbroken = make_trainer()
+    unbroken.fit(DATA, 7)
+    assert_same(saved(tmp_path)["networks"], unbroken.networks.state_dict())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_process_resumes_exactly(number, tmp_path):
+    """SIGKILL comes in the middle of writing a checkpoint."""
+    child = subprocess.run([sys.executable, __file__, str(int(number)), tmp_path], check=False)
+    assert child.returncode == -number
+    assert saved(tmp_path)["steps"] == (7 if number == signal.SIGTERM else 4)
+    resumed, unbroken = make_trainer(), make_trainer()
+    resumed.fit(DATA, 12, out=tmp_path, resume=True)
+    unbroken.fit(DATA, 12)
+    assert_same(resumed.state_dict(), unbroken.state_dict())
+
+
+def train_until_killed(number, folder):
+    torch.set_num_threads(1)
+    trainer = make_trainer()
+
+    def kill(*_):
+        if trainer.steps == 6:
+            os.kill(os.getpid(), number)
+
+    if number == signal.SIGKILL:
+        os.fsync = kill
+    else:
+        trainer.critic.register_forward_hook(kill)
+    trainer.fit(DATA, 100, out=folder, log_every=2, checkpoint_seconds=0, progress=False)
+
+
+if __name__ == "__main__":
+    train_until_killed(int(sys.argv[1]), sys.argv[2])
