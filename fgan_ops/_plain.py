@@ -47,13 +47,14 @@ def sum_over_tensors(tensors: Sequence[Tensor], mean: bool, kept: int = 0) -> Te
     """The sum of each tensor's sum or mean over all but its first `kept` dimensions."""
 
     def reduce(x: Tensor) -> Tensor:
-        count = math.prod(x.shape[kept:])
-        x = x.reshape(*x.shape[:kept], count)
-        # Floats cannot overflow in float64. Devices that lack it divide first instead.
-        if x.is_cpu or x.is_cuda or count == 0:
-            x = x.double() if count else x.to(term_dtype(x))
-            return x.mean(-1) if mean else x.sum(-1)
-        return (x.to(term_dtype(x)) / (count if mean else 1)).sum(-1)
+        dims, count = tuple(range(kept, x.dim())), math.prod(x.shape[kept:]) if mean else 1
+        # Floats cannot overflow in float64. Devices that may lack it divide first instead.
+        x = x.double() if x.is_cpu or x.is_cuda else x.to(term_dtype(x))
+        if not dims:
+            return x
+        return (
+            x.sum(dims) / count if x.dtype == torch.float64 or count == 0 else (x / count).sum(dims)
+        )
 
     return sum(map(reduce, tensors[1:]), reduce(tensors[0])).to(term_dtype(*tensors))
 

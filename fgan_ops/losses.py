@@ -15,6 +15,7 @@ Tensors = list[Tensor] | tuple[Tensor, ...]
 Side = Tensor | Tensors
 Weight = Tensor | Sequence[Tensor | None] | None
 Reduced = Literal["mean", "sum"]
+_NUMBERS = (int, float)
 
 
 class CriticStats(NamedTuple):
@@ -116,8 +117,8 @@ def conjugate_loss(
     reduction: str = "mean",
     real_weight: Weight = None,
     fake_weight: Weight = None,
-    real_label: float = 1.0,
-    fake_label: float = 0.0,
+    real_label: float = 1,  # ints, as float defaults make torch.compile(dynamic=True) trace twice
+    fake_label: float = 0,
 ) -> Any:
     """The critic's loss, mean(-a(real)) + mean(b(fake)), from its raw logits.
 
@@ -142,7 +143,7 @@ def conjugate_loss(
         weights += _weights(fake_weight, fake, len(logits) - split, "fake_weight")
         ops = _ops(logits + weights)
     name = divergence if isinstance(divergence, str) else spell(divergence)
-    if not (isinstance(real_label, float) and isinstance(fake_label, float)):
+    if not (isinstance(real_label, _NUMBERS) and isinstance(fake_label, _NUMBERS)):
         real_label, fake_label = number(real_label, "real_label"), number(fake_label, "fake_label")
 
     mean = reduction == "mean"

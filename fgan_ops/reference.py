@@ -205,5 +205,7 @@ def derivative(function: Function, v: Tensor, order: int) -> Tensor:
         for _ in range(order):
             if not y.requires_grad:
                 return torch.zeros_like(v)
-            (y,) = torch.autograd.grad(y.sum(), v, create_graph=True, materialize_grads=True)
+            (y,) = torch.autograd.grad(
+                y, v, torch.ones_like(y), create_graph=True, materialize_grads=True
+            )
     return y.detach()

@@ -291,7 +291,9 @@ Recipe role_recipe(const Loss& loss, std::string_view role, std::string_view cri
   with_log_ratio(loss, "divergence");
   if (trained.name == loss.name && trained.parameter == loss.parameter) return single(own);
   Formula outer = -(non_saturating ? loss.a_of_d : loss.b_of_d);
-  if (!is<Linear>(trained.d) || trained.d.offset != 0) return {Form::kComposed, outer, trained.d};
+  // A multiple of v folds into the outer shape, unless it would lift flushed slopes back to normal.
+  const bool folds = is<Linear>(trained.d) && trained.d.offset == 0 && trained.d.scale <= 1;
+  if (!folds) return {Form::kComposed, outer, trained.d};
   outer.rate *= trained.d.scale;
   return single(outer);
 }

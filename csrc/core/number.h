@@ -12,18 +12,29 @@
 
 #if defined(__CUDACC__)
 #define FGAN_INLINE __host__ __device__ __forceinline__
-#define FGAN_OUTLINE __host__ __device__ __noinline__
+#define FGAN_OUTLINE FGAN_INLINE  // a call would spill registers
+#define FGAN_INLINE_LAMBDA
+#elif defined(__SANITIZE_ADDRESS__)  // where forced inlining takes minutes to compile
+#define FGAN_INLINE inline
+#define FGAN_OUTLINE
 #define FGAN_INLINE_LAMBDA
 #else
 // Forced inlining also keeps the linker from sharing one copy between instruction sets.
 #define FGAN_INLINE inline __attribute__((always_inline))
 #define FGAN_OUTLINE __attribute__((noinline))
 #define FGAN_INLINE_LAMBDA __attribute__((always_inline))
-#if defined(__FMA__)
+#endif
+
+#if defined(__FMA__) && !defined(__CUDACC__)
 #include <immintrin.h>
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(__CUDACC__)
 #include <arm_neon.h>
 #endif
+
+#if defined(__CUDA_ARCH__)
+#define FGAN_ROLLED _Pragma("unroll 1")
+#else
+#define FGAN_ROLLED
 #endif
 
 namespace fgan {
@@ -167,6 +178,11 @@ FGAN_INLINE V at_least(V x, Bound bound) {
   if constexpr (sizeof(V) == 64 && kIsFloat<V>) return _mm512_maskz_max_ps(0xffff, low, x);
 #elif defined(__FMA__) && !defined(__CUDACC__)
   if constexpr (sizeof(V) == 32 && kIsFloat<V>) return _mm256_max_ps(low, x);
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (kIsFloat<V>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
+    return x;
+  } else
 #endif
   return low > x ? low : x;
 }
@@ -178,6 +194,11 @@ FGAN_INLINE V at_most(V x, Bound bound) {
   if constexpr (sizeof(V) == 64 && kIsFloat<V>) return _mm512_maskz_min_ps(0xffff, high, x);
 #elif defined(__FMA__) && !defined(__CUDACC__)
   if constexpr (sizeof(V) == 32 && kIsFloat<V>) return _mm256_min_ps(high, x);
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (kIsFloat<V>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
+    return x;
+  } else
 #endif
   return high < x ? high : x;
 }

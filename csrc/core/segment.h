@@ -55,6 +55,7 @@ struct Position {
 FGAN_INLINE Position locate(const Segment& segment, const Operand& operand, int64_t index) {
   if (operand.access == Access::kDense) return {index, segment.size - index};
   Position position{0, 0};
+  FGAN_ROLLED
   for (int dim = 0; dim < segment.rank; ++dim) {
     const int64_t outer = dim + 1 < segment.rank ? index / segment.sizes[dim] : 0;
     const int64_t inner = index - outer * segment.sizes[dim];

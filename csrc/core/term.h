@@ -113,8 +113,12 @@ template <int Order, class V>
 FGAN_INLINE V composed(const Term<double>& term, V v) {
   constexpr double kMax = Format<double>::kMax;
   // At an infinite logit the rule reads 0 * inf, so derivatives are taken just short of it.
-  const Jet<V> d = jet_of(term.second, Order == 0 ? v : at_most(at_least(v, -kMax), kMax));
-  const Jet<V> outer = jet_of(term.first, d.value);
+  Jet<V> d{}, outer{Order == 0 ? v : at_most(at_least(v, -kMax), kMax), {}, {}};
+  FGAN_ROLLED  // one copy of every shape is all that a GPU's registers hold
+      for (int stage = 0; stage < 2; ++stage) {
+    d = outer;
+    outer = jet_of(stage == 0 ? term.second : term.first, d.value);
+  }
 
   // The outer shape exponentiates rate * d, so the rounding of both would be magnified |d| times.
   const double rate = reinterpret<Scaled<double>>(term.first.constants).rate;

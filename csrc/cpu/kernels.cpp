@@ -29,7 +29,16 @@ struct alignas(kVectorBytes) Block {
 template <class T, class F, class... From>
 FGAN_INLINE void transform(T* to, int count, F f, const From*... from) {
   const int padded = round_up(count, kStep);
-  for (int i = 0; i < padded; i += kLanes<T>) store(to + i, f(load<Vector<T>>(from + i)...));
+  const auto at = [&](int i) FGAN_INLINE_LAMBDA { return f(load<Vector<T>>(from + i)...); };
+  constexpr int n = kLanes<T>;
+  int i = 0;
+  // A polynomial is one long chain of dependent operations. Four of them side by side, which the
+  // compiler interleaves, keep the pipelines full.
+  for (; i + 4 * n <= padded; i += 4 * n) {
+    const Vector<T> y[] = {at(i), at(i + n), at(i + 2 * n), at(i + 3 * n)};
+    for (int j = 0; j < 4; ++j) store(to + i + j * n, y[j]);
+  }
+  for (; i < padded; i += n) store(to + i, at(i));
 }
 
 template <int Order, class T>
@@ -107,45 +116,55 @@ void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, in
   }
 }
 
-// Sums in double, where floats cannot overflow: a tree over eight vectors (1.5 eps), then
-// compensated.
+// Sums each block by a tree (at most 4 eps), and the blocks in compensated double.
+template <class T>
 class Accumulator {
-  using Doubles = Vector<double>;
-  static constexpr int kWidth = kLanes<double>, kGroup = 8 * kWidth;
-
  public:
-  template <class T>
-  void add(const T* x, int count) {
-    SumOf<Doubles> sum = sum_;
-    int i = 0;
-    for (; i + kGroup <= count; i += kGroup) sum.add(tree<8>(x + i));
-    if (i < count) {
-      T tail[kGroup] = {};
-      memcpy(tail, x + i, (count - i) * sizeof(T));
-      sum.add(tree<8>(tail));
+  // `x` may be `spare`, which is overwritten.
+  void add(const T* x, int count, T* spare) {
+    if (count < kBlock) {
+      memmove(spare, x, count * sizeof(T));
+      memset(spare + count, 0, (kBlock - count) * sizeof(T));
+      x = spare;
     }
-    sum_ = sum;
+    Vector<T> lanes = tree<kBlock>(x, 1);
+    double scale = 1;
+    if constexpr (kIsFloat<T>) {
+      if (!all_finite(lanes)) lanes = tree<kBlock>(x, 1.f / kBlock), scale = kBlock;
+    }
+    T parts[kLanes<T>];
+    store(parts, lanes);
+    for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
+      Vector<double> wide;
+      for (int lane = 0; lane < kLanes<double>; ++lane) wide[lane] = double(parts[first + lane]);
+      sum_.add(wide * scale);
+    }
   }
 
   Sum total() const {
     Sum total{};
-    for (int lane = 0; lane < kWidth; ++lane) total.add(Sum{sum_.hi[lane], sum_.lo[lane]});
+    for (int lane = 0; lane < kLanes<double>; ++lane) total.add(Sum{sum_.hi[lane], sum_.lo[lane]});
     return total;
   }
 
  private:
-  template <int Vectors, class T>
-  FGAN_INLINE static Doubles tree(const T* x) {
-    if constexpr (Vectors > 1) {
-      return tree<Vectors / 2>(x) + tree<Vectors / 2>(x + Vectors / 2 * kWidth);
+  template <int Count>
+  FGAN_INLINE static Vector<T> tree(const T* x, T scale) {
+    if constexpr (Count > kLanes<T>) {
+      return tree<Count / 2>(x, scale) + tree<Count / 2>(x + Count / 2, scale);
     } else {
-      Doubles wide;
-      for (int lane = 0; lane < kWidth; ++lane) wide[lane] = double(x[lane]);
-      return wide;
+      return load<Vector<T>>(x) * scale;
     }
   }
 
-  SumOf<Doubles> sum_{};
+  FGAN_INLINE static bool all_finite(Vector<T> x) {
+    const auto finite = is_finite(x);
+    int all = -1;
+    for (int lane = 0; lane < kLanes<T>; ++lane) all &= finite[lane];
+    return all;
+  }
+
+  SumOf<Vector<double>> sum_{};
 };
 
 template <class T>
@@ -153,7 +172,7 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
   using V = Vector<T>;
   [[maybe_unused]] const FlushSubnormalResults flush;
   Block<T> logits, weights, terms;
-  Accumulator term_sum, logit_sum;
+  Accumulator<T> term_sum, logit_sum;
   int64_t above = 0;
   for (int64_t at = begin; at < end; at += kBlock) {
     const int count = block_length(at, end);
@@ -164,9 +183,9 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
           terms.data, count, [](V y, V weight) { return weigh(y, weight, splat<V>(1)); },
           terms.data, stage(segment, segment.weight, at, count, weights.data));
     }
-    term_sum.add(terms.data, count);
+    term_sum.add(terms.data, count, terms.data);
     if (stats) {
-      logit_sum.add(v, count);
+      logit_sum.add(v, count, terms.data);
       int in_block = 0;
       for (int i = 0; i < count; ++i) in_block += v[i] > job.threshold;
       above += in_block;

@@ -1,6 +1,5 @@
 // The kernels. One launch serves up to kBatch tensors of any dtype and layout, under either term.
-// The shape and the dtype are chosen per tile by branches that the whole warp takes alike, which
-// keeps the number of kernels, and so the build time, small.
+// The shape and the dtype are chosen by branches that the whole warp takes alike.
 #pragma once
 
 #include "core/totals.h"
@@ -8,8 +7,9 @@
 
 namespace fgan::cuda {
 
-inline constexpr int kThreads = 512, kWarpsPerBlock = kThreads / kWarp;
-inline constexpr int kBlocksPerMultiprocessor = 2;  // leaves 64 registers a thread
+inline constexpr int kThreads = 256, kWarpsPerBlock = kThreads / kWarp;
+inline constexpr int kBlocksPerMultiprocessor =
+    3;  // leaves 80 registers a thread; at 64 some spill
 inline constexpr int kBatch = 16;
 
 // Passed by value, so a launch copies nothing to the device first.
@@ -21,16 +21,13 @@ struct Batch {
   int count;
 };
 
-// y[i] = f(v[i]). Registers cannot be indexed at run time, so the arrays rotate instead; that
-// costs nothing when the loop is unrolled in full.
+// y[i] = f(v[i])
 template <int Unroll, class T, class F>
 __device__ __forceinline__ void transform(T (&v)[kPerLane], T (&y)[kPerLane], F f) {
   FGAN_UNROLL(Unroll)
   for (int round = 0; round < kPerLane; ++round) {
-    const T logit = v[0], term = f(logit);
-    FGAN_UNROLL(kPerLane)
-    for (int i = 1; i < kPerLane; ++i) v[i - 1] = v[i], y[i - 1] = y[i];
-    v[kPerLane - 1] = logit, y[kPerLane - 1] = term;
+    shift_in(y, f(v[0]));
+    shift_in(v, v[0]);
   }
 }
 
@@ -72,25 +69,95 @@ struct Deal {
   __device__ __forceinline__ int64_t ahead() const { return int64_t{stride} * kTile; }
 };
 
+// The tight loop, free of branches: consume(y, index of the lane's first element) for each of the
+// warp's whole tiles, with the next tile's loads in flight and the one after on its way to L2.
+template <int Order, class Codec, class Shape, class Consume>
+__device__ __forceinline__ void stream(const Segment& segment, const Shape shape, Deal& deal,
+                                       Consume consume) {
+  const int64_t whole = segment.size / kTile, ahead = deal.ahead();
+  if (deal.first >= whole) return;
+  int rounds = int(ceil_div(whole - deal.first, deal.stride));
+  int64_t index = Lane(segment, deal.first).first;
+  deal.first += int64_t{rounds} * deal.stride;
+  const auto* data = static_cast<const typename Codec::Stored*>(segment.logits.data);
+  Packets<Codec> packets;
+  packets.load(data + index);
+  FGAN_UNROLL(1)
+  for (; rounds > 0; --rounds, index += ahead) {
+    float v[kPerLane], y[kPerLane] = {};
+    packets.decode(v);
+    if (rounds > 1) packets.load(data + index + ahead);
+    if (rounds > 2) packets.request(data + index + 2 * ahead);
+    transform<kPerLane>(v, y, [&](float x) { return derivative<Order>(shape(x)); });
+    consume(y, index);
+  }
+}
+
+// The usual case is a closed form of dense, aligned, unweighted logits, which can run at the speed
+// of memory. There this calls run(codec, shape), so that neither is chosen again for each tile.
+template <int Order, class T, class Run>
+__device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& term, Run run) {
+  if constexpr (kIsFloat<T> && Order < 2) {
+    if (term.form != Form::kSingle || segment.logits.access != Access::kDense ||
+        segment.weight.access != Access::kAbsent) {
+      return;
+    }
+    visit(segment.logits.dtype, [&]<class Codec>(Codec codec) {
+      if constexpr (sizeof(typename Codec::Stored) == 2 || sizeof(typename Codec::Stored) == 4) {
+        if (!Packets<Codec>::fit(segment.logits.data)) return;
+        Shapes::visit(term.first, [&]<class Shape>(const Shape& shape) {
+          if constexpr (!Shape::kCostly) run(codec, shape);
+        });
+      }
+    });
+  }
+}
+
+template <int Order, class Codec, class Shape>
+__device__ __forceinline__ void stream_map(const Segment& segment, const Shape& shape, float gain,
+                                           Deal& deal) {
+  // Values are float32, and gradients have their logits' dtype.
+  using Out = std::conditional_t<Order == 0, Plain<float>, Codec>;
+  if (segment.out_dtype != (Order == 0 ? Dtype::kFloat32 : segment.logits.dtype) ||
+      !Packets<Out>::fit(segment.out)) {
+    return;
+  }
+  auto* out = static_cast<typename Out::Stored*>(segment.out);
+  stream<Order, Codec>(segment, shape, deal, [&](float (&y)[kPerLane], int64_t index) {
+    FGAN_UNROLL(kPerLane)
+    for (float& x : y) x *= gain;
+    Packets<Out> packets;
+    packets.encode(y);
+    packets.store(out + index);
+  });
+}
+
 template <int Order, class T>
 __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocessor : 1)
     map_kernel(const __grid_constant__ Batch<T> batch) {
   FGAN_UNROLL(1)
   for (int s = 0; s < batch.count; ++s) {
     const Segment& segment = batch.segments[s];
-    const Deal deal(batch, s);
+    const Term<T>& term = batch.job.terms[segment.side];
+    Deal deal(batch, s);
     if (deal.first >= deal.end) continue;
     const Access upstream = segment.upstream.access;
     const T shared = upstream == Access::kConstant ? read<T>(segment.upstream, 0) : T(1);
     const T gain = T(double(shared) / segment.divisor);
+    const bool uniform = upstream == Access::kAbsent || upstream == Access::kConstant;
+    if (uniform) {
+      if_usual<Order>(segment, term, [&]<class Codec>(Codec, const auto& shape) {
+        stream_map<Order, Codec>(segment, shape, float(gain), deal);
+      });
+    }
 
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane], y[kPerLane] = {}, factor[kPerLane];
+      T v[kPerLane] = {}, y[kPerLane] = {}, factor[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
-      apply_term<Order>(batch.job.terms[segment.side], v, y);
-      if (upstream == Access::kAbsent || upstream == Access::kConstant) {
+      apply_term<Order>(term, v, y);
+      if (uniform) {
         FGAN_UNROLL(kPerLane)
         for (T& x : factor) x = gain;
       } else {
@@ -102,7 +169,7 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] *= factor[i];
       } else {
-        T weight[kPerLane];
+        T weight[kPerLane] = {};
         lane.load(segment.weight, deal.ahead(), weight);
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], factor[i]);
@@ -165,16 +232,23 @@ __global__ void __launch_bounds__(kThreads,
   FGAN_UNROLL(1)
   for (int s = 0; s < batch.count; ++s) {
     const Segment& segment = batch.segments[s];
-    const Deal deal(batch, s);
+    const Term<T>& term = batch.job.terms[segment.side];
+    Deal deal(batch, s);
     if (deal.first >= deal.end) continue;
     Tally tally{};
+    if constexpr (Channels == 1) {
+      if_usual<0>(segment, term, [&]<class Codec>(Codec, const auto& shape) {
+        stream<0, Codec>(segment, shape, deal,
+                         [&](const auto& y, int64_t) { accumulate(tally.terms, y); });
+      });
+    }
 
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane], y[kPerLane] = {};
+      T v[kPerLane] = {}, y[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
-      apply_term<0>(batch.job.terms[segment.side], v, y);
+      apply_term<0>(term, v, y);
       if constexpr (Channels > 1) {
         accumulate(tally.logits, v);
         int correct = 0;
@@ -184,7 +258,7 @@ __global__ void __launch_bounds__(kThreads,
         }
         tally.correct.hi += correct;
       } else if (segment.weight.access != Access::kAbsent) {
-        T weight[kPerLane];
+        T weight[kPerLane] = {};
         lane.load(segment.weight, deal.ahead(), weight);
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], T(1));

@@ -58,15 +58,64 @@ struct alignas(sizeof(Stored) * kPacket < 16 ? sizeof(Stored) * kPacket : 16) Pa
   Stored element[kPacket];
 };
 
-template <class Stored>
-__device__ __forceinline__ bool holds_packets(const Stored* data) {
-  return reinterpret_cast<uintptr_t>(data) % alignof(Packet<Stored>) == 0;
+// Where a lane's element `slot` lies, counted from its first.
+FGAN_INLINE constexpr int step(int slot) {
+  return slot / kPacket * kWarp * kPacket + slot % kPacket;
 }
 
-// Out of line: its 64-bit divisions would otherwise be copied for every element.
-inline __device__ __noinline__ Position position_of(const Segment& segment, const Operand& operand,
-                                                    int64_t index) {
-  return locate(segment, operand, index);
+// A lane's elements as they are stored, moved by whole packets.
+template <class Codec>
+struct Packets {
+  using Stored = typename Codec::Stored;
+  Packet<Stored> packet[kPackets];
+
+  __device__ __forceinline__ static bool fit(const void* data) {
+    return reinterpret_cast<uintptr_t>(data) % alignof(Packet<Stored>) == 0;
+  }
+
+  // Starts the whole tile on its way to the L2 cache; `first` is this lane's first element.
+  __device__ __forceinline__ static void request(const Stored* first) {
+    prefetch(first + threadIdx.x % kWarp * (kPerLane - kPacket));
+  }
+
+  __device__ __forceinline__ void load(const Stored* first) {
+    FGAN_UNROLL(kPackets)
+    for (int p = 0; p < kPackets; ++p) {
+      packet[p] = *reinterpret_cast<const Packet<Stored>*>(first + step(p * kPacket));
+    }
+  }
+
+  __device__ __forceinline__ void store(Stored* first) const {
+    FGAN_UNROLL(kPackets)
+    for (int p = 0; p < kPackets; ++p) {
+      *reinterpret_cast<Packet<Stored>*>(first + step(p * kPacket)) = packet[p];
+    }
+  }
+
+  __device__ __forceinline__ Stored& operator[](int slot) {
+    return packet[slot / kPacket].element[slot % kPacket];
+  }
+
+  template <class T>
+  __device__ __forceinline__ void decode(T (&x)[kPerLane]) {
+    FGAN_UNROLL(kPerLane)
+    for (int i = 0; i < kPerLane; ++i) x[i] = T(Codec::decode((*this)[i]));
+  }
+
+  template <class T>
+  __device__ __forceinline__ void encode(const T (&y)[kPerLane]) {
+    FGAN_UNROLL(kPerLane)
+    for (int i = 0; i < kPerLane; ++i) (*this)[i] = Codec::encode(y[i]);
+  }
+};
+
+// Drops the first element and appends `last`. Registers cannot be indexed at run time, so a
+// rolled loop rotates them instead; that costs nothing when the loop is unrolled in full.
+template <class T, int Count>
+__device__ __forceinline__ void shift_in(T (&x)[Count], T last) {
+  FGAN_UNROLL(Count)
+  for (int i = 1; i < Count; ++i) x[i - 1] = x[i];
+  x[Count - 1] = last;
 }
 
 template <class T>
@@ -89,9 +138,6 @@ struct Lane {
     remaining = int(segment.size - first < kTile ? segment.size - first : kTile);
   }
 
-  __device__ __forceinline__ static constexpr int step(int slot) {
-    return slot / kPacket * kWarp * kPacket + slot % kPacket;
-  }
   __device__ __forceinline__ bool holds(int slot) const { return step(slot) < remaining; }
   __device__ __forceinline__ bool full() const { return holds(kPerLane - 1); }
 
@@ -103,22 +149,12 @@ struct Lane {
     bool done = false;
     if (operand.access == Access::kDense && full()) {
       visit(operand.dtype, [&]<class Codec>(Codec) {
-        using Stored = typename Codec::Stored;
-        const Stored* data = static_cast<const Stored*>(operand.data) + first;
-        if (!holds_packets(data)) return;
-        Packet<Stored> packets[kPackets];
-        FGAN_UNROLL(kPackets)
-        for (int p = 0; p < kPackets; ++p) {
-          packets[p] = *reinterpret_cast<const Packet<Stored>*>(data + step(p * kPacket));
-        }
-        if (first + ahead + kTile <= segment.size) {
-          FGAN_UNROLL(kPackets)
-          for (int p = 0; p < kPackets; ++p) prefetch(data + ahead + step(p * kPacket));
-        }
-        FGAN_UNROLL(kPerLane)
-        for (int i = 0; i < kPerLane; ++i) {
-          x[i] = T(Codec::decode(packets[i / kPacket].element[i % kPacket]));
-        }
+        const auto* data = static_cast<const typename Codec::Stored*>(operand.data) + first;
+        if (!Packets<Codec>::fit(data)) return;
+        Packets<Codec> packets;
+        packets.load(data);
+        if (first + ahead + kTile <= segment.size) packets.request(data + ahead);
+        packets.decode(x);
         done = true;
       });
     }
@@ -126,26 +162,21 @@ struct Lane {
   }
 
   template <class T>
-  __device__ __forceinline__ void store(const T (&y)[kPerLane]) const {
+  __device__ __forceinline__ void store(T (&y)[kPerLane]) const {
     visit(segment.out_dtype, [&]<class Codec>(Codec) {
       using Stored = typename Codec::Stored;
       if constexpr (sizeof(Stored) > 1 && sizeof(Stored) <= sizeof(T)) {
         Stored* data = static_cast<Stored*>(segment.out) + first;
-        Packet<Stored> packets[kPackets];
-        FGAN_UNROLL(kPerLane)
-        for (int i = 0; i < kPerLane; ++i) {
-          packets[i / kPacket].element[i % kPacket] = Codec::encode(y[i]);
+        if (full() && Packets<Codec>::fit(data)) {
+          Packets<Codec> packets;
+          packets.encode(y);
+          return packets.store(data);
         }
-        if (full() && holds_packets(data)) {
-          FGAN_UNROLL(kPackets)
-          for (int p = 0; p < kPackets; ++p) {
-            *reinterpret_cast<Packet<Stored>*>(data + step(p * kPacket)) = packets[p];
-          }
-        } else {
-          FGAN_UNROLL(kPerLane)
-          for (int i = 0; i < kPerLane; ++i) {
-            if (holds(i)) data[step(i)] = packets[i / kPacket].element[i % kPacket];
-          }
+        // Unrolled, this would be merged with the stores above, and split them into elements.
+        FGAN_UNROLL(1)
+        for (int i = 0; i < kPerLane && holds(i); ++i) {
+          data[step(i)] = Codec::encode(y[0]);
+          shift_in(y, y[0]);
         }
       }
     });
@@ -154,23 +185,22 @@ struct Lane {
  private:
   template <class T>
   __device__ __forceinline__ void gather(const Operand& operand, T (&x)[kPerLane]) const {
-    FGAN_UNROLL(kPackets)
-    for (int p = 0; p < kPerLane; p += kPacket) {
-      int64_t offsets[kPacket];
+    FGAN_UNROLL(1)
+    for (int packet = 0; packet < kPerLane; packet += kPacket) {
+      int64_t offsets[kPacket] = {};
       Position position{0, 0};
-      FGAN_UNROLL(kPacket)
-      for (int i = 0; i < kPacket; ++i) {
-        if (position.run == 0 && holds(p + i)) {
-          position = position_of(segment, operand, first + step(p + i));
-        }
-        offsets[i] = position.offset;
+      FGAN_UNROLL(1)
+      for (int slot = packet; slot < packet + kPacket; ++slot) {
+        if (position.run == 0 && holds(slot))
+          position = locate(segment, operand, first + step(slot));
+        shift_in(offsets, position.offset);
         position = {position.offset + operand.strides[0], position.run - 1};
       }
       visit(operand.dtype, [&]<class Codec>(Codec) {
         const auto* data = static_cast<const typename Codec::Stored*>(operand.data);
         FGAN_UNROLL(kPacket)
         for (int i = 0; i < kPacket; ++i) {
-          x[p + i] = holds(p + i) ? T(Codec::decode(data[offsets[i]])) : T(0);
+          shift_in(x, step(packet) + i < remaining ? T(Codec::decode(data[offsets[i]])) : T(0));
         }
       });
     }

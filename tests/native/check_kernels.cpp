@@ -1,0 +1,346 @@
+// check_kernels CASES
+// Runs the emulated CUDA kernels and the CPU kernels on seeded layouts, dtypes and sizes, against
+// a plain loop. Every buffer has its exact size, so the address sanitizer sees any stray access.
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <numeric>
+#include <random>
+#include <string>
+
+#include "core/catalogue.h"
+#include "core/half.h"
+#include "core/partition.h"
+#include "cpu/kernels.h"
+#include "cuda/launch.h"
+#include "emulator/cuda/platform.cuh"
+#include "scalar.h"
+
+using namespace fgan;
+using Shape = std::vector<int64_t>;
+
+namespace {
+
+std::mt19937 generator;
+std::string context;
+
+void expect(bool condition, const char* what) {
+  emulator::require(condition, (context + ": " + what).c_str());
+}
+
+int below(int bound) {
+  return int(generator() % bound);
+}
+
+template <class T>
+T pick(std::initializer_list<T> choices) {
+  return choices.begin()[below(int(choices.size()))];
+}
+
+int64_t elements_of(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+struct Array {
+  Dtype dtype{};
+  Shape sizes, strides;
+  int64_t offset = 0;
+  std::vector<char> bytes;
+  bool present = false;
+
+  Array() = default;
+
+  // Dimensions are laid out in `order`, innermost first, with `gap` between elements.
+  Array(Dtype type, const Shape& shape, const Shape& order, int gap, int first)
+      : dtype(type), sizes(shape), strides(shape.size()), offset(first), present(true) {
+    int64_t stride = gap, last = 0;
+    for (const int64_t dim : order) {
+      strides[dim] = stride;
+      last += (sizes[dim] - 1) * stride;
+      stride *= sizes[dim];
+    }
+    const int64_t count = offset + (elements_of(shape) ? last + 1 : 0);
+    bytes.resize(count * size_of(dtype));
+    for (int64_t i = 0; i < count; ++i) set(i, below(4) ? float(below(2001) - 1000) / 256 : 0);
+  }
+
+  void* data() { return bytes.data() + offset * size_of(dtype); }
+  View view() { return {present ? data() : nullptr, dtype, sizes, strides, present}; }
+
+  template <class Stored>
+  Stored& as(int64_t i) {
+    return reinterpret_cast<Stored*>(bytes.data())[i];
+  }
+
+  void set(int64_t i, float x) {
+    switch (dtype) {
+      case Dtype::kFloat64: as<double>(i) = x; break;
+      case Dtype::kFloat32: as<float>(i) = x; break;
+      case Dtype::kBfloat16: as<uint16_t>(i) = uint16_t(to_bfloat16(x)); break;
+      case Dtype::kFloat16: as<uint16_t>(i) = uint16_t(to_float16(x)); break;
+      case Dtype::kBool: as<uint8_t>(i) = x != 0;
+    }
+  }
+
+  // The element that broadcasts to row-major position `index` of `shape`.
+  double at(int64_t index, const Shape& shape) {
+    if (!present) return 1;
+    int64_t i = offset;
+    for (size_t dim = shape.size(); dim-- > 0; index /= shape[dim]) {
+      if (sizes[dim] > 1) i += index % shape[dim] * strides[dim];
+    }
+    switch (dtype) {
+      case Dtype::kFloat64: return as<double>(i);
+      case Dtype::kFloat32: return as<float>(i);
+      case Dtype::kBfloat16: return from_bfloat16<float>(as<uint16_t>(i));
+      case Dtype::kFloat16: return from_float16<float>(as<uint16_t>(i));
+      default: return as<uint8_t>(i);
+    }
+  }
+};
+
+template <class T>
+Dtype any_float() {
+  const Dtype dtype = pick({Dtype::kFloat32, Dtype::kBfloat16, Dtype::kFloat16});
+  return kIsFloat<T> || below(2) ? dtype : Dtype::kFloat64;
+}
+
+struct Input {
+  Array logits, weight, upstream, out;
+};
+
+template <class T>
+Input draw_input(bool large, bool plain, int order) {
+  // Sizes straddle a packet, a vector, a warp's tile, a CPU block and a CPU tile.
+  Shape shape = {pick<int64_t>({0, 1, 3, 4, 5, 16, 17, 131, 132, 255, 256, 257, 511, 513, 2049})};
+  if (below(2)) shape = {1 + below(4), 1 + below(3), 1 + below(20), pick<int64_t>({1, 3, 8, 33})};
+  if (large) shape = {3, 8000 + below(16000)};
+  const auto any_order = [&] {
+    Shape dims(shape.size());
+    std::iota(dims.rbegin(), dims.rend(), 0);
+    if (below(3) == 0) std::shuffle(dims.begin(), dims.end(), generator);
+    return dims;
+  };
+  const auto companion = [&](Dtype dtype, bool scalar) {
+    Shape sizes = shape;
+    for (int64_t& size : sizes) size = scalar || below(4) == 0 ? 1 : size;
+    return Array(dtype, sizes, any_order(), pick({1, 1, 1, 3}), pick({0, 0, 1}));
+  };
+  const Shape dims = any_order();
+  Input input;
+  input.logits =
+      Array(any_float<T>(), shape, dims, plain ? 1 : pick({1, 1, 2, 3}), plain ? 0 : below(8));
+  if (!plain && below(2)) input.weight = companion(below(2) ? Dtype::kBool : any_float<T>(), false);
+  if (below(4)) input.upstream = companion(any_float<T>(), plain || below(2));
+  input.out = Array(order > 0 && below(4) ? input.logits.dtype : kDtypeOf<T>, shape, dims, 1, 0);
+  return input;
+}
+
+// The CPU kernels behind the interface of the CUDA launcher.
+template <class T>
+struct OnCpu {
+  const cpu::KernelsOf<T>& kernels;
+
+  void map(const Job<T>& job, int order, std::span<const Segment> segments) const {
+    for (const Segment& segment : segments) {
+      const Partition cut = cpu_partition(segment.size);
+      for (int64_t t = 0; t < cut.tiles(); ++t)
+        kernels.map(job, order, segment, cut.begin(t), cut.end(t));
+    }
+  }
+
+  size_t scratch_bytes(std::span<const Segment>) const { return 0; }
+
+  void sum(const Job<T>& job, bool stats, std::span<const Segment> segments, const Results& results,
+           void*) const {
+    const auto run = [&](auto totals) {
+      for (const Segment& segment : segments) {
+        totals.add(segment, kernels.sum(job, stats, segment, 0, segment.size));
+      }
+      totals.write(results);
+    };
+    stats ? run(Totals<kStatsChannels>{}) : run(Totals<1>{});
+  }
+};
+
+template <class T>
+class Case {
+ public:
+  explicit Case(int seed) : order_(seed % 3), stats_(below(4) == 0), mean_(stats_ || below(2)) {
+    const Loss loss =
+        find_loss(pick({"gan", "gan", "kl", "js", "tv", "hinge", "lsgan", "wgan", "neyman",
+                        "jeffrey", "alpha:0.5", "alpha:3", "weighted_js:0.3"}));
+    job_ = {{prepare<T>(critic_recipe(loss, pick({1., 1., 0.9}), "")),
+             prepare<T>(critic_recipe(loss, 0, ""))},
+            T(loss.threshold)};
+    if (!kIsFloat<T> && below(4) == 0) {
+      job_.terms[1] = prepare<T>(role_recipe(find_loss("js"), "minimax", "jeffrey"));
+    }
+    const bool large = below(4) == 0, plain = below(2);
+    const int count = large ? 2 : pick({1, 2, 2, 5, 16, 17, 35});
+    for (int i = 0; i < count; ++i) {
+      Input& input = inputs_.emplace_back(draw_input<T>(large, plain, order_));
+      if (stats_) input.weight = {};
+      Segment& segment = segments_.emplace_back();
+      expect(arrange(segment, input.out.strides, input.logits.view(), input.weight.view(),
+                     input.upstream.view()),
+             "arrange");
+      segment.out = input.out.data(), segment.out_dtype = input.out.dtype;
+      segment.divisor = mean_ ? double(segment.size) : 1;
+      segment.side = i >= count / 2;
+    }
+  }
+
+  bool is_small() const {
+    int64_t elements = 0;
+    for (const Segment& segment : segments_) elements += segment.size;
+    return segments_.size() <= 16 && elements <= 65536;
+  }
+
+  template <class Device>
+  void check(const Device& device) {
+    check_map(device);
+    check_sum(device);
+  }
+
+ private:
+  static constexpr double kTolerance = kIsFloat<T> ? 4e-6 : 1e-14;
+
+  template <class Device>
+  void check_map(const Device& device) {
+    for (Input& input : inputs_) std::ranges::fill(input.out.bytes, char(0xff));
+    device.map(job_, order_, segments_);
+    for (size_t s = 0; s < inputs_.size(); ++s) {
+      Input& in = inputs_[s];
+      const Shape& shape = in.logits.sizes;
+      const Dtype dtype = in.out.dtype;
+      const double rounding = dtype == Dtype::kBfloat16  ? 0x1p-8
+                              : dtype == Dtype::kFloat16 ? 0x1p-11
+                              : dtype == Dtype::kFloat32 ? 0x1p-24
+                                                         : 0;
+      for (int64_t i = 0; i < segments_[s].size; ++i) {
+        const double factor =
+            in.weight.at(i, shape) * in.upstream.at(i, shape) / segments_[s].divisor;
+        const double exact = factor * term(s, order_, i);
+        const double allowed = (rounding + kTolerance) * std::abs(exact) +
+                               kTolerance * std::abs(factor) +
+                               (dtype == Dtype::kFloat16 ? 0x1p-25 : 0);
+        expect(std::abs(in.out.at(i, shape) - exact) <= allowed, "an element differs");
+      }
+    }
+  }
+
+  template <class Device>
+  void check_sum(const Device& device) {
+    double found[kStatsChannels] = {};
+    long double exact[kStatsChannels] = {}, scale = 1;
+    const size_t real = inputs_.size() / 2;
+    Results results{{}, Dtype::kFloat64, {double(real), double(inputs_.size() - real)}};
+    for (int c = 0; c < kStatsChannels; ++c) results.data[c] = &found[c];
+    std::vector<char> scratch(device.scratch_bytes(segments_));
+    device.sum(job_, stats_, segments_, results, scratch.data());
+
+    for (size_t s = 0; s < inputs_.size(); ++s) {
+      Input& in = inputs_[s];
+      const int side = segments_[s].side;
+      long double terms = 0, correct = 0, logits = 0;
+      for (int64_t i = 0; i < segments_[s].size; ++i) {
+        const double v = in.logits.at(i, in.logits.sizes);
+        const double y = in.weight.at(i, in.logits.sizes) * term(s, 0, i);
+        terms += y, logits += v, correct += (v > job_.threshold) != side;
+        scale += (std::abs(y) + 1) / segments_[s].divisor;
+      }
+      exact[0] += (stats_ ? -terms : terms) / segments_[s].divisor;
+      exact[kRealAccuracy + side] += correct / segments_[s].divisor;
+      exact[kRealLogit + side] += logits / segments_[s].divisor;
+    }
+    for (int c = 0; c < (stats_ ? int(kStatsChannels) : 1); ++c) {
+      const double wanted = double(exact[c]) / (c ? results.tensors[(c - 1) % 2] : 1);
+      expect(std::isnan(wanted) ? std::isnan(found[c])
+                                : std::abs(found[c] - wanted) <= kTolerance / 4 * scale,
+             "a sum differs");
+    }
+  }
+
+  double term(size_t s, int order, int64_t i) {
+    Array& logits = inputs_[s].logits;
+    return scalar_term(job_.terms[segments_[s].side], order, T(logits.at(i, logits.sizes)));
+  }
+
+  int order_;
+  bool stats_, mean_;
+  Job<T> job_;
+  std::deque<Input> inputs_;
+  std::vector<Segment> segments_;
+};
+
+template <class T>
+void check_case(int seed) {
+  generator.seed(seed);
+  context = "case " + std::to_string(seed) + " on emulated CUDA";
+  Case<T> drawn(seed);
+  emulator::launches = 0;
+  // So few multiprocessors make every warp take many tiles.
+  drawn.check(cuda::Launcher<T>{{nullptr, 1 + below(2)}});
+  expect(!drawn.is_small() || emulator::launches == 2, "small inputs take one launch each way");
+
+  std::vector<const cpu::Kernels*> tables = {&cpu::portable};
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) tables.push_back(&cpu::avx2);
+  if (__builtin_cpu_supports("avx512vl")) tables.push_back(&cpu::avx512);
+#endif
+  for (const cpu::Kernels* table : tables) {
+    context = "case " + std::to_string(seed) + " on " + table->name;
+    drawn.check(OnCpu<T>{*table});
+  }
+}
+
+// Sizes that no test could allocate.
+void check_huge_indices() {
+  context = "huge indices";
+  for (const int64_t size :
+       {(int64_t{1} << 31) - 2, (int64_t{1} << 32) + 8, (int64_t{1} << 40) + 1}) {
+    const Partition cut = cpu_partition(size);
+    expect(cut.tiles() <= kMaxCpuTiles && cut.begin(0) == 0, "the tiles are bounded");
+    for (int64_t t = 1; t < cut.tiles(); ++t) expect(cut.begin(t) == cut.end(t - 1), "tiles abut");
+    for (const Partition partition : {cut, Partition{size, 256}}) {
+      const int64_t last = partition.tiles() - 1;
+      expect(partition.begin(last) < size && partition.end(last) == size,
+             "the last tile ends the segment");
+    }
+  }
+  const int64_t rows = (1 << 20) + 1, sizes[] = {rows, rows}, strides[] = {rows, 1},
+                transposed[] = {1, rows};
+  Segment segment{};
+  arrange(segment, strides, {nullptr, {}, sizes, strides, true},
+          {nullptr, {}, sizes, transposed, true}, {});
+  const Position position = locate(segment, segment.weight, (rows - 1) * rows + rows - 2);
+  expect(position.offset == (rows - 2) * rows + rows - 1 && position.run == 2,
+         "an offset past 2^32");
+}
+
+// The mean of terms near the largest float is finite.
+void check_sum_without_overflow() {
+  context = "huge terms";
+  const std::vector<float> logits(1000, 3e38f);
+  const int64_t size[] = {1000}, stride[] = {1};
+  Segment segment{};
+  arrange(segment, stride, {logits.data(), Dtype::kFloat32, size, stride, true}, {}, {});
+  segment.divisor = 1000;
+  float mean = 0;
+  const Job<float> job{{prepare<float>(critic_recipe(find_loss("gan"), 0, ""))}, 0};
+  cuda::Launcher<float>{{nullptr, 1}}.sum(job, false, {&segment, 1}, {{&mean}, Dtype::kFloat32, {}},
+                                          nullptr);
+  expect(mean == 3e38f, "the mean overflowed");
+}
+
+}  // namespace
+
+int main(int, char** words) {
+  check_huge_indices();
+  check_sum_without_overflow();
+  const int cases = std::stoi(words[1]);
+  for (int seed = 0; seed < cases; ++seed)
+    (seed % 4 ? check_case<float> : check_case<double>)(seed);
+  std::printf("%d cases agree\n", cases);
+}

@@ -1,0 +1,106 @@
+// A stand-in for CUDA. Each thread of a block is a fibre that runs until it has to wait at a
+// barrier or a shuffle; blocks run one after another.
+#pragma once
+
+#include <ucontext.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <vector>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __shared__ static
+#define FGAN_UNROLL(count)
+
+struct Index {
+  unsigned x;
+};
+inline Index threadIdx, blockIdx, gridDim;
+
+namespace emulator {
+
+inline constexpr int kMaxThreads = 1024, kWarp = 32, kStackBytes = 1 << 17;
+
+struct Barrier {
+  int arrived = 0, generation = 0;
+};
+
+inline int launches = 0;
+inline int threads, finished, progress;
+inline bool done[kMaxThreads];
+inline ucontext_t scheduler, fibres[kMaxThreads];
+inline Barrier of_block, of_warp[kMaxThreads / kWarp];
+inline double exchanged[kMaxThreads];
+inline std::function<void()> body;
+
+inline void require(bool condition, const char* fault) {
+  if (!condition) std::fprintf(stderr, "%s\n", fault), std::abort();
+}
+
+inline void wait(Barrier& barrier, int parties) {
+  const int generation = barrier.generation;
+  ++progress;
+  if (++barrier.arrived == parties) barrier = {0, generation + 1};
+  while (barrier.generation == generation) swapcontext(&fibres[threadIdx.x], &scheduler);
+}
+
+inline void run_block() {
+  static std::vector<char> stacks(size_t{kMaxThreads} * kStackBytes);
+  for (int t = 0; t < threads; ++t) {
+    getcontext(&fibres[t]);
+    fibres[t].uc_stack = {&stacks[size_t(t) * kStackBytes], 0, kStackBytes};
+    fibres[t].uc_link = &scheduler;
+    done[t] = false;
+    makecontext(&fibres[t], [] { body(), done[threadIdx.x] = true, ++finished, ++progress; }, 0);
+  }
+  for (finished = 0; finished < threads;) {
+    progress = 0;
+    // Thread 0 gathers results, so it goes first: a missing barrier then shows.
+    for (threadIdx.x = 0; int(threadIdx.x) < threads; ++threadIdx.x) {
+      if (!done[threadIdx.x]) swapcontext(&scheduler, &fibres[threadIdx.x]);
+    }
+    require(progress > 0, "deadlock: some threads skipped a barrier or a shuffle");
+  }
+}
+
+}  // namespace emulator
+
+inline void __syncthreads() {
+  emulator::wait(emulator::of_block, emulator::threads);
+}
+
+inline double __shfl_down_sync(unsigned mask, double value, int distance) {
+  using namespace emulator;
+  require(mask == ~0u, "only whole warps are emulated");
+  const int self = int(threadIdx.x);
+  exchanged[self] = value;
+  wait(of_warp[self / kWarp], kWarp);
+  const double received = self % kWarp + distance < kWarp ? exchanged[self + distance] : value;
+  wait(of_warp[self / kWarp], kWarp);
+  return received;
+}
+
+namespace fgan::cuda {
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), int blocks, int threads, void*,
+            const Arguments&... arguments) {
+  emulator::require(blocks > 0 && threads <= emulator::kMaxThreads, "invalid launch configuration");
+  ++emulator::launches;
+  emulator::threads = threads;
+  emulator::body = [&] { kernel(arguments...); };
+  gridDim.x = blocks;
+  for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) emulator::run_block();
+}
+
+// A real read, so that the address sanitizer sees it.
+inline void prefetch(const void* address) {
+  static_cast<void>(*static_cast<const volatile char*>(address));
+}
+
+}  // namespace fgan::cuda

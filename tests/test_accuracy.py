@@ -1,0 +1,224 @@
+"""Values and two derivatives of every curve, over every exponent."""
+
+import math
+import os
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import accuracy
+import fgan_ops
+import literal
+from fgan_ops import reference
+from support import (
+    CURVES,
+    ROLES,
+    ROOT,
+    WITH_RATIO,
+    derivatives,
+    formulas,
+    kernel_derivatives,
+    logits,
+    run_python,
+    spread,
+)
+
+FURTHER = ("least_squares", "hinge", "wasserstein")
+F_CURVES = [(name, role) for name, role in CURVES if name not in FURTHER]
+CRITICS = [
+    "gan",
+    "kl",
+    "neyman",
+    "hellinger",
+    "pearson",
+    "jeffrey",
+    "weighted_js:0.3",
+    "alpha:-1",
+    "alpha:3",
+]
+
+
+@pytest.mark.parametrize(("name", "role"), CURVES)
+@given(v=logits(torch.float32))
+def test_float32_property(name, role, device, v):
+    accuracy.check_curve(kernel_derivatives(name, role, v.to(device)), name, role, v)
+
+
+@pytest.mark.parametrize(("name", "role"), CURVES)
+def test_float32_dense(name, role, device):
+    # The edges are where results overflow or stop being normal numbers.
+    edges = torch.cat(
+        [torch.linspace(43, 45, 500), torch.linspace(86, 91, 1000), torch.linspace(170, 182, 1000)]
+    )
+    edges = torch.cat([edges, torch.logspace(-39, -36, 200), torch.logspace(37, 38.53, 200)])
+    v = torch.cat(
+        [
+            spread(8000),
+            edges,
+            -edges,
+            torch.tensor([0, -0.5, -1, -2, 1, 3.4028234e38, -3.4028234e38]),
+        ]
+    )
+    accuracy.check_curve(kernel_derivatives(name, role, v.to(device)), name, role, v)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("name", "role"), CURVES)
+def test_every_half_value(name, role, dtype, device):
+    v = torch.arange(-(2**15), 2**15).short().view(dtype)
+    finite = v.isfinite()
+    wide = kernel_derivatives(name, role, v.float().to(device))
+    value, *gradients = kernel_derivatives(name, role, v.to(device))
+    for found, expected in zip(
+        [value, *gradients], [wide[0], *(g.to(dtype) for g in wide[1:])], strict=True
+    ):
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    accuracy.check_curve([y.cpu()[finite] for y in wide], name, role, v.float()[finite])
+
+
+def literal_logits(name, role):
+    """Past 1,500 the literal form of most losses cancels more digits than mpmath can carry."""
+    moderate = logits(torch.float64, 3).map(
+        lambda v: torch.where(v.abs() > 1500, v.abs().log() * v.sign(), v)
+    )
+    if name == "jeffrey":
+        return logits(torch.float64, 3).map(lambda v: v.clamp(max=1500))
+    if name in ("pearson", "alpha:1.5", "alpha:3"):
+        # Differences cannot be taken across the kink where the ratio reaches zero.
+        return logits(torch.float64, 3).map(
+            lambda v: torch.where((v > -0.49) | ((v < -2.01) & (role != "log_ratio")), v, -v)
+        )
+    return moderate
+
+
+@pytest.mark.parametrize(("name", "role"), F_CURVES)
+@given(data=st.data())
+def test_float64_kernels_and_references_against_mpmath(name, role, device, data):
+    v = data.draw(literal_logits(name, role))
+    found = kernel_derivatives(name, role, v.to(device))
+    references = accuracy.exact_derivatives(getattr(formulas(name), ROLES[role]), v, 2)
+    in_ulp = accuracy.is_closed_form(name, role)
+    for i, x in enumerate(v.tolist()):
+        exact = literal.derivatives(lambda: literal.curve(name, role), x)
+        for order in range(3):
+            error = literal.error(found[order][i].item(), exact, x, order, in_ulp)
+            assert error <= accuracy.limit(name, role, order), (x, order)
+            # The references judge float32, so they need only be far better than it, in its range.
+            if 1e-50 < abs(exact[order]) < 1e50 and abs(x) < 1e39:
+                assert literal.error(references[order][i].item(), exact, x, order, in_ulp) < 2**20
+
+
+@pytest.mark.parametrize(("name", "role"), CURVES)
+def test_limits_and_nan(name, role, device):
+    function = getattr(formulas(name), ROLES[role])
+    for dtype in (torch.float32, torch.float64):
+        v = torch.tensor([-math.inf, math.inf, math.nan], dtype=dtype, device=device)
+        value, slope, curvature = (y.cpu() for y in kernel_derivatives(name, role, v))
+        far, farther = (
+            accuracy.exact_derivatives(function, torch.tensor([-x, x], dtype=torch.float64), 1)
+            for x in (1e100, 1e150)
+        )
+        for found, y, later in zip([value, slope], far, farther, strict=True):
+            diverges = (later.abs() > 1.1 * y.abs()) | later.isinf()
+            expected = torch.where(diverges, later.sign() * math.inf, later)
+            expected = torch.where(later.isnan(), math.inf, expected)  # overflow, as in accuracy.py
+            torch.testing.assert_close(found[:2].double(), expected, rtol=1e-6, atol=1e-30)
+        assert not curvature[:2].isnan().any()
+        assert value[2].isnan()
+        is_linear = (
+            accuracy.exact_derivatives(function, torch.tensor([-9.0, 0, 9]), 1)[1].std() == 0
+        )
+        assert slope[2].isnan() == ~is_linear
+
+
+@pytest.mark.parametrize("critic", CRITICS)
+@pytest.mark.parametrize("mode", ["minimax", "non_saturating"])
+def test_other_critics(critic, mode, device):
+    v = spread(1200)
+    v = v[formulas(critic).d(v.double()).abs() < 100]  # keeps the references within float64
+    for name in WITH_RATIO:
+        divergence = fgan_ops.get_divergence(name)
+        function = reference.generator_term(
+            divergence.name, divergence.parameter, mode, formulas(critic)
+        )
+        found = derivatives(
+            lambda x, name=name: fgan_ops.generator_loss(
+                x, name, mode=mode, critic_divergence=critic, reduction="none"
+            ),
+            v.to(device),
+        )
+        if name != critic:
+            accuracy.check(found, accuracy.exact_derivatives(function, v, 3), v, False, [16] * 3)
+
+
+@pytest.mark.parametrize(
+    ("critic", "v"),
+    [("pearson", 1.234e90), ("alpha:3", 7.7e180), ("jeffrey", -3.3e200), ("alpha:-1", -5.1e250)],
+)
+@pytest.mark.parametrize("name", ["kl", "reverse_kl", "alpha:3", "alpha:-1", "hellinger"])
+@pytest.mark.parametrize("mode", ["minimax", "non_saturating"])
+def test_large_log_ratios_lose_nothing_in_float64(name, critic, v, mode, device):
+    mp = literal.mp
+    with mp.workdps(2000):
+        x = mp.mpf(v)
+        u = {
+            "pearson": lambda: 1 + x / 2,
+            "alpha:3": lambda: mp.sqrt(1 + 2 * x),
+            "alpha:-1": lambda: (-2 * x) ** -0.5,
+            "jeffrey": lambda: 1 / mp.lambertw(mp.exp(1 - x)),
+        }[critic]()
+        f = literal.definitions(name)[0]
+        slope = mp.diff(f, u, h=u * mp.mpf(10) ** -300)
+        exact = float(-(u * slope - f(u)) if mode == "minimax" else -slope)
+    found = fgan_ops.generator_loss(
+        torch.tensor(v, dtype=torch.float64, device=device),
+        name,
+        mode=mode,
+        critic_divergence=critic,
+    )
+    assert found.item() == pytest.approx(exact, rel=16 * 2**-52, abs=1e-307)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "alpha:1e-9",
+        "alpha:1.0000001",
+        "alpha:0.99",
+        "alpha:2",
+        "alpha:40",
+        "alpha:-1e6",
+        "weighted_js:1e-40",
+        "weighted_js:0.99999999",
+    ],
+)
+def test_extreme_family_parameters(name, device):
+    v = torch.linspace(-3, 3, 101)
+    found = kernel_derivatives(name, "conjugate", v.to(device), 1)
+    for y, exact in zip(found, accuracy.exact_derivatives(formulas(name).b, v, 1), strict=True):
+        torch.testing.assert_close(y.cpu(), exact.float(), rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize(("capability", "kernels"), [("default", "portable"), ("avx2", "avx2")])
+def test_lower_instruction_sets(capability, kernels):
+    available = {"AVX512": ("default", "avx2"), "AVX2": ("default",)}
+    if capability not in available.get(torch.backends.cpu.get_cpu_capability(), ()):
+        pytest.skip("not below this machine's own instruction set")
+    environment = {**os.environ, "ATEN_CPU_CAPABILITY": capability, "FGAN_TEST_EXAMPLES": "8"}
+    code = "import fgan_ops; print(fgan_ops.build_info()['instruction set'])"
+    assert run_python("-c", code, env=environment).strip() == kernels
+    files = [
+        ROOT / "tests" / f"test_{name}.py"
+        for name in ("accuracy", "reductions", "layouts", "hard_cases")
+    ]
+    run_python(
+        "-m",
+        "pytest",
+        "-q",
+        *files,
+        "-k",
+        "not instruction_sets and not cuda and not property",
+        env=environment,
+    )
