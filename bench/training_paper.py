@@ -95,13 +95,13 @@ if __name__ == "__main__":
     parser.add_argument("experiment", choices=["mixture", "mnist", "photos"])
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--out", type=Path, default=Path("runs"))
-    parser.add_argument("--steps", type=int, help="by default 20,000 on MNIST and 6,000 on photos")
+    parser.add_argument("--steps", type=int, help="by default 10,000 on MNIST and 6,000 on photos")
     options = parser.parse_args()
     if options.experiment == "mixture":
         table_3()
     elif options.data is None:
         parser.error(f"{options.experiment} needs the data's folder")
     elif options.experiment == "mnist":
-        table_4(options.data, options.out, options.steps or 20_000)
+        table_4(options.data, options.out, options.steps or 10_000)
     else:
         photos(options.data, options.out, options.steps or 6000)

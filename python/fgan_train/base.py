@@ -72,7 +72,7 @@ class BaseTrainer(ABC):
         self.networks = nn.ModuleDict(networks).to(self.device).train()
         self.ranks.copy_from_first(self.networks)
         self.generator = networks["generator"]
-        self.averaged = copy.deepcopy(self.generator).eval().requires_grad_(False)
+        self.averaged = _copy(self.generator).eval().requires_grad_(False)
         self.dtype = next(self.networks.parameters()).dtype
         self.optimizers = {
             name: torch.optim.Adam(net.parameters(), lr, betas, fused=True, capturable=cuda_graph)
@@ -95,9 +95,8 @@ class BaseTrainer(ABC):
         """
         if not real.is_floating_point():
             raise TypeError(f"samples must be floating point, not {real.dtype}; scale them first")
-        real = real.detach().to(self.device, self.dtype, non_blocking=True)
-        if latents is not None:
-            latents = latents.to(self.device, self.dtype, non_blocking=True)
+        real = self._on_device(real.detach()).to(self.dtype)
+        latents = None if latents is None else self._on_device(latents).to(self.dtype)
         inputs = real, self._checked_labels(labels, len(real)), latents
         with (
             torch.enable_grad(),
@@ -271,7 +270,10 @@ class BaseTrainer(ABC):
             return None
         if labels is None or len(labels) != count:
             raise ValueError(f"a conditional model needs a label for each of its {count} samples")
-        return labels.to(self.device, non_blocking=True)
+        return self._on_device(labels)
+
+    def _on_device(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=self.device.type == "cuda")
 
 
 class _Phase(nn.Module):
@@ -283,6 +285,13 @@ class _Phase(nn.Module):
 
     def forward(self, objective: Objective) -> tuple[Tensor, Metrics]:
         return objective()
+
+
+def _copy(module: nn.Module) -> nn.Module:
+    """`weight_norm` keeps a computed weight as an attribute, which `deepcopy` refuses."""
+    attributes = (value for layer in module.modules() for value in vars(layer).values())
+    computed = {id(x): x.detach() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
+    return copy.deepcopy(module, computed)
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:

@@ -21,7 +21,6 @@ from . import pictures, runs, storage
 from .compare import compare_files
 from .demo import MODES, STEPS, run_demo
 from .evaluation import evaluate_run
-from .loop import TrainingDiverged
 
 LARGEST_GRID = 10_000
 INSTALL_EXTRA = "matplotlib, from the train extra of fgan-ops (pip install matplotlib)"
@@ -43,7 +42,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 def main() -> None:
     try:
         app(prog_name="fgan")
-    except (ValueError, OSError, TrainingDiverged, torch.OutOfMemoryError) as error:
+    except (ValueError, OSError, FloatingPointError, torch.OutOfMemoryError) as error:
         sys.exit(f"error: {error}")
     finally:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -124,7 +123,7 @@ def train(
     context: typer.Context,
     data: Data,
     out: Annotated[Path, Option(help="The run's folder.")],
-    steps: Annotated[int, Option(min=1, help="The total; may be raised on resuming.")] = 20_000,
+    steps: Annotated[int, Option(min=1, help="The total; may be raised on resuming.")] = 10_000,
     resume: Annotated[bool, Option("--resume", help="Continue with the run's settings.")] = False,
     method: Annotated[str | None, Option(help="fgan (default), mmd, energy or vae.")] = None,
     divergence: Annotated[str | None, Option(help="Any loss of fgan_ops; default gan.")] = None,

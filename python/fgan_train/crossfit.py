@@ -14,6 +14,7 @@ VALIDATION_SHARE = 0.2
 MOST_STEPS = 2000
 STEPS_PER_CHECK = 25
 PATIENCE = 8
+LEAST_GAIN = 1e-4
 LEARNING_RATE = 5e-3
 
 
@@ -64,7 +65,8 @@ def fit_with_early_stopping(
         with torch.no_grad():
             loss = validation_loss(average.module)
         if loss < best_loss:
-            best, best_loss, best_check = copy.deepcopy(average.module), loss, check
+            best_check = check if loss < best_loss - LEAST_GAIN else best_check
+            best, best_loss = copy.deepcopy(average.module), loss
         if check - best_check >= PATIENCE:
             break
     return best.requires_grad_(False)

@@ -117,15 +117,18 @@ def discrepancy(x: Tensor, y: Tensor, kernels: Sequence[Kernel], unbiased: bool 
 
 @torch.no_grad()
 def median_distance(*sets: Tensor) -> Tensor:
-    """Over the pooled rows, or a fixed random choice of them. Equal rows count only as a last
-    resort, so that mostly repeated data still gets a usable bandwidth."""
+    """Over the pooled rows, or a fixed random choice of them.
+
+    Where most rows are equal, the mean distance between unequal ones stands in for that zero.
+    """
     pooled = torch.cat(sets)
     if len(pooled) > MEDIAN_POINTS:
         order = torch.randperm(len(pooled), generator=torch.Generator().manual_seed(0))
         pooled = pooled[order[:MEDIAN_POINTS]]
     distances = torch.pdist(pooled.double())
-    median = (distances.median() - (-distances).median()) / 2  # The two middle values' mean.
-    apart = distances.where(distances > 0, math.nan).nanmedian().nan_to_num(1.0)
+    middle = (len(distances) + 1) // 2, len(distances) // 2 + 1
+    median = torch.stack([distances.kthvalue(k).values for k in middle]).mean()
+    apart = (distances.sum() / distances.count_nonzero()).nan_to_num(1.0)
     return median.where(median > 0, apart)
 
 

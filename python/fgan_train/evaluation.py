@@ -14,6 +14,7 @@ from .runs import load_run
 
 SAMPLES = 16_384
 POINTS = 10_000
+MOST_NEIGHBOURS = 60_000
 NEIGHBOUR_CHUNK = 8192
 
 
@@ -57,14 +58,13 @@ def evaluate_run(
 def class_shares(samples: Tensor, source: Source) -> dict[str, float]:
     """The share of samples whose nearest neighbour in `source` is of each class."""
     flat = samples.flatten(1)
-    distances, rows = [], []
-    for start in range(0, len(source), NEIGHBOUR_CHUNK):
-        chunk = source.read(range(start, min(start + NEIGHBOUR_CHUNK, len(source))))
-        distance, row = nearest(flat, chunk.flatten(1).to(flat.device))
-        distances.append(distance)
-        rows.append(row + start)
-    neighbours = torch.stack(rows).gather(0, torch.stack(distances).argmin(0, keepdim=True))[0]
-    counts = torch.tensor(source.labels)[neighbours.cpu()].bincount(minlength=len(source.classes))
+    distances, labels = [], []
+    for rows in torch.tensor(source.choose(MOST_NEIGHBOURS)).split(NEIGHBOUR_CHUNK):
+        distance, index = nearest(flat, source.read(rows.tolist()).flatten(1).to(flat.device))
+        distances.append(distance.cpu())
+        labels.append(torch.tensor(source.labels)[rows[index.cpu()]])
+    closest = torch.stack(distances).argmin(0, keepdim=True)
+    counts = torch.stack(labels).gather(0, closest)[0].bincount(minlength=len(source.classes))
     return {name: n / len(samples) for name, n in zip(source.classes, counts.tolist(), strict=True)}
 
 

@@ -145,7 +145,10 @@ def train(
                 rows.append(_summarise(trainer, unlogged))
                 unlogged.clear()
                 folder.log(rows[-1])
-                bar.set_postfix({k: f"{rows[-1][k]:.3g}" for k in SHOWN_METRICS if k in rows[-1]})
+                shown = {
+                    name: f"{rows[-1][name]:.3g}" for name in SHOWN_METRICS if name in rows[-1]
+                }
+                bar.set_postfix(shown, refresh=False)
                 if last or (folder.is_due() and not skipped):
                     folder.save()
             if stop:

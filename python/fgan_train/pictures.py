@@ -1,7 +1,6 @@
 """Pictures that need only Pillow: grids of images, and scatter plots."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -51,5 +50,4 @@ def save_png(picture: Image.Image, path: Path) -> None:
 
 
 def _two_columns(rows: Tensor) -> Tensor:
-    columns: Sequence[Tensor] = (rows[:, :2], torch.linspace(0, 1, len(rows)).unsqueeze(1))
-    return torch.cat(list(columns), dim=1)[:, :2]
+    return torch.column_stack([rows[:, :2], torch.linspace(0, 1, len(rows))])[:, :2]

@@ -66,7 +66,7 @@ class Settings:
         if network == "dcgan":
             width, batch_size, penalty_weight = 32, 64, 1.0
         elif image:
-            width, batch_size, penalty_weight = 512, 128, 2.0
+            width, batch_size, penalty_weight = 512, 128, 4.0
         else:
             width, batch_size, penalty_weight = 128, 256, 0.05
         penalty = "wgan_gp" if chosen.get("divergence") == "wasserstein" else "r1"
@@ -121,8 +121,16 @@ class Run:
             raise ValueError(
                 f"the run's samples have shape {shape}, those of {path} {source.encoding.shape}"
             )
-        if self.from_array and source.encoding.stored_shape == self.encoding.stored_shape:
-            source.encoding = self.encoding if source.is_array else source.encoding
+        own, found = self.encoding, source.encoding
+        if self.from_array and source.is_array and found.stored_shape == own.stored_shape:
+            if own.is_image and not own.scale[0] / 8 <= found.scale[0] <= 8 * own.scale[0]:
+                raise ValueError(
+                    f"the run's pixels span a range of {own.scale[0]:g}, "
+                    f"and those of {path} {found.scale[0]:g}; scale them alike"
+                )
+            source.encoding = own
+        elif not own.is_image:
+            source.encoding = own
         return source
 
     def build(self, **options: Any) -> BaseTrainer:
@@ -217,7 +225,6 @@ def train_run(
         source.stored.preload()
     trainer.ranks.largest(0)  # Every rank has looked at the folder before the first one writes.
     if trainer.ranks.rank == 0 and not (folder / storage.CHECKPOINT).exists():
-        folder.mkdir(parents=True, exist_ok=True)
         run.write(folder)
 
     def save_grid() -> None:
@@ -225,7 +232,6 @@ def train_run(
             picture = run.picture(run.draw(trainer, GRID_SAMPLES))
         else:
             picture = run.picture(run.draw(trainer, 2000), source.read(source.choose(2000)))
-        (folder / "samples").mkdir(exist_ok=True)
         for path in (folder / "samples" / f"{trainer.steps:07}.png", folder / "samples.png"):
             pictures.save_png(picture, path)
 

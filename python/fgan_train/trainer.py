@@ -55,7 +55,7 @@ class Trainer(BaseTrainer):
         mode: str | None = None,
         critic_loss: Literal["own", "gan"] | None = None,
         critic_lr: float | None = None,
-        critic_decay: float = 0.1,
+        critic_decay: float = 0.05,
         penalty: str | None = "auto",
         penalty_weight: float = 1.0,
         penalty_every: int = 4,

@@ -92,6 +92,13 @@ def test_dcgan_steps_at_any_size(shape, classes, device):
     assert trainer.sample(4, labels).shape == (4, *shape)
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+def test_networks_with_reparametrised_weights():
+    generator = nn.utils.weight_norm(nn.Linear(4, 2))
+    critic = nn.Sequential(nn.Linear(2, 32), nn.ELU(), nn.utils.spectral_norm(nn.Linear(32, 1)))
+    assert_learns(Trainer(generator, critic, 4, lr=5e-3), 1200)
+
+
 def test_average_follows_its_decay():
     generator = networks.Gaussian()
     trainer = Trainer(generator, networks.mlp_critic((1,), (8,)), 1, average=0.5, lr=0.1)
