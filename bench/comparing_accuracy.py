@@ -47,6 +47,25 @@ def ring(modes: int, radius: float, deviation: float) -> Distribution:
     return mixture(radius * torch.stack([angles.cos(), angles.sin()], 1), deviation)
 
 
+class RunningSums(laws.Transform):
+    domain = codomain = laws.constraints.real_vector
+    bijective = True
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.cumsum(-1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y.diff(prepend=torch.zeros_like(y[..., :1]))
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x.new_zeros(x.shape[:-1])
+
+
+def mixed(law: Distribution) -> Distribution:
+    """Running sums of the columns: the divergences stay, but no column is independent."""
+    return laws.TransformedDistribution(law, [RunningSums()])
+
+
 PAIRS = {
     "development": {
         "Gaussians, 1-D, shifted": (normal(1, 1.0), normal(1)),
@@ -74,6 +93,10 @@ PAIRS = {
         "Gumbel, Laplace, 12-D": (
             columns(laws.Gumbel(-0.3, 1.0), 12),
             columns(laws.Laplace(0.0, 1.0), 12),
+        ),
+        "sums of Student t(4), 6-D": (
+            mixed(columns(laws.StudentT(4.0, 0.6, 0.8), 6)),
+            mixed(columns(laws.StudentT(4.0), 6)),
         ),
         "equal Student t(2), 5-D": (columns(laws.StudentT(2.0), 5),) * 2,
     },

@@ -31,7 +31,7 @@ def timed(call: Callable[[], Result], clock: Callable[[], float]) -> tuple[Resul
 def ratios(count: int = 2000) -> None:
     """Mean absolute error of log p/q on new draws of both laws; densratio's better method."""
     print("| pair | log_density_ratio | densratio |")
-    for title, (p, q) in list(PAIRS["fresh"].items())[:6]:
+    for title, (p, q) in list(PAIRS["fresh"].items())[:-1]:
         x, y = p.sample((count,)), q.sample((count,))
         points = torch.cat([p.sample((count,)), q.sample((count,))])
         truth = p.log_prob(points) - q.log_prob(points)

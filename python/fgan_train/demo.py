@@ -11,8 +11,8 @@ from .randomness import seeded
 from .trainer import Trainer
 
 MODES = 8
-SPREAD = 0.1
-STEPS = 2500
+SPREAD = 0.2
+STEPS = 4000
 ANGLES = torch.arange(MODES) * 2 * math.pi / MODES
 CENTRES = 2 * torch.stack([ANGLES.cos(), ANGLES.sin()], dim=1)
 

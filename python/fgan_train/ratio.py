@@ -17,6 +17,9 @@ from .randomness import seeded
 
 BATCH = 256
 SCORING_BATCH = 4096
+BINS_PER_UNIT = 16
+BIN_REACH = 4  # Normal scores beyond it share the last bin.
+SMOOTHING_WIDTHS = (0.07, 0.15, 0.3)
 
 
 class LogDensityRatio(nn.Module):
@@ -107,14 +110,14 @@ class _AsGiven(nn.Module):
 
 
 class _Critic(nn.Module):
-    """The ratio of two fitted Gaussians, corrected by a network.
+    """The best of some ratios that have closed forms, corrected by a network.
 
     A network alone learns little of the tails, where few samples fall but KL has much weight.
     """
 
     def __init__(self, p: Split, q: Split) -> None:
         super().__init__()
-        starts = _gaussian_ratios(p.train, q.train)
+        starts = [*_gaussian_ratios(p.train, q.train), *_column_ratios(p.train, q.train)]
         self.start = min(starts, key=lambda start: float(_validation_loss(start, p, q)))
         self.trust = nn.Parameter(torch.ones(()))
         self.correction = correction_network(p.train.shape[2], 1, silent=True)
@@ -153,3 +156,36 @@ def _gaussian_ratios(p: Tensor, q: Tensor) -> Iterator[_GaussianRatio]:
             if all(map(has_full_covariance, sides)):
                 forms.append([inverse_root(side) for side in sides])
             yield from (_GaussianRatio(view, means, [roots[0], roots[-1]]) for roots in forms)
+
+
+class _ColumnRatio(nn.Module):
+    """As if the columns were independent: a sum of tabulated functions of their normal scores."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.table = nn.Buffer(table)
+
+    def forward(self, views: Tensor) -> Tensor:
+        place = _bin_place(views)
+        lower = place.long().clamp_max(len(self.table) - 2)
+        below, above = self.table.gather(0, lower), self.table.gather(0, lower + 1)
+        return below.lerp(above, place - lower).sum(1)
+
+
+def _column_ratios(p: Tensor, q: Tensor) -> Iterator[_ColumnRatio]:
+    """From each column's histograms, smoothed to several degrees."""
+    bins = torch.arange(2 * BIN_REACH * BINS_PER_UNIT + 1, device=p.device)
+    shares = [
+        side.new_zeros(len(bins), side.shape[2])
+        .scatter_(0, _bin_place(side).round().long(), 1.0, reduce="add")
+        .div(len(side))
+        for side in (p, q)
+    ]
+    for width in SMOOTHING_WIDTHS:
+        kernel = (-(((bins - bins.unsqueeze(1)) / (width * BINS_PER_UNIT)) ** 2) / 2).exp()
+        p_mass, q_mass = (kernel @ share + 1 / (len(p) + len(q)) for share in shares)
+        yield _ColumnRatio((p_mass / q_mass).log())
+
+
+def _bin_place(views: Tensor) -> Tensor:
+    return (views[:, 1].clamp(-BIN_REACH, BIN_REACH) + BIN_REACH) * BINS_PER_UNIT
