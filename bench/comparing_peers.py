@@ -94,12 +94,14 @@ def distances() -> None:
     """The biased statistics, which all the peers have. geomloss halves them."""
     x, y = torch.randn(10_000, 64), 1.1 * torch.randn(10_000, 64) + 0.1
     loss = partial(peer("geomloss").SamplesLoss, backend="tensorized")
-    dcor = peer("dcor")
+    # dcor 0.7 forms all the differences at once, 48 GiB of them here, so it only checks a part.
+    part = x[:1000].double(), y[:1000].double()
+    theirs = peer("dcor").energy_distance(*(side.numpy() for side in part))
+    print(f"1,000 points: ours {energy_distance(*part, unbiased=False):.12f}, dcor {theirs:.12f}")
     groups: dict[str, dict[str, Callable[[], Any]]] = {
         "energy distance": {
             "ours": lambda: energy_distance(x, y, unbiased=False),
             "geomloss": lambda: 2 * loss("energy")(x, y),
-            "dcor": lambda: dcor.energy_distance(x.double().numpy(), y.double().numpy()),
             "SciPy": lambda: scipy_energy(x, y),
         },
         "MMD": {
@@ -109,7 +111,7 @@ def distances() -> None:
     }
     for title, candidates in groups.items():
         for name, call in candidates.items():
-            repeats = 3 if name in ("ours", "geomloss") else 1
+            repeats = 2 if name != "SciPy" else 1
             values, seconds = zip(
                 *(timed(call, time.perf_counter) for _ in range(repeats)), strict=True
             )

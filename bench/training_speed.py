@@ -20,6 +20,7 @@ from fgan_train import Trainer, networks, parzen_log_likelihood
 from fgan_train.benchmark import time_interleaved
 
 BATCH = 64
+CYCLE = 16  # Steps from one penalty to the next.
 
 
 def conventional_step(generator: nn.Module, critic: nn.Module, real: Tensor) -> Callable[[], None]:
@@ -43,6 +44,16 @@ def conventional_step(generator: nn.Module, critic: nn.Module, real: Tensor) -> 
     return step
 
 
+def in_default_layout(network: Any) -> nn.Module:
+    """The same layers as a conventional script has them, with channels first."""
+    for index, layer in enumerate(network.body):
+        if isinstance(layer, nn.Flatten):
+            network.body[index] = nn.Flatten()
+        elif isinstance(layer, nn.Unflatten):
+            network.body[index] = nn.Unflatten(1, layer.unflattened_size)
+    return network.to(memory_format=torch.contiguous_format)
+
+
 def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
     shape = (3, size, size)
     real = torch.rand(BATCH, *shape, device=device)
@@ -54,28 +65,28 @@ def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
     rows: dict[str, dict[str, Any]] = {
         "single step, float32": {"penalty": None},
         "single step, minimax, float32": {"penalty": None, "mode": "minimax"},
-        "alternating, bfloat16": {"penalty": None, "autocast": True, "update": "alternating"},
         "single step, bfloat16": {"penalty": None, "autocast": True},
         "single step, minimax, bfloat16": {"penalty": None, "autocast": True, "mode": "minimax"},
-        "single step, bfloat16, R1 (fgan train)": {"autocast": True},
+        "single step, bfloat16, R1 (fgan train)": {"autocast": True, "penalty_every": CYCLE},
     }
     if compiled:
-        rows["single step, bfloat16, compiled"] = rows["single step, bfloat16"] | {"compile": True}
+        for name in ("single step, bfloat16", "single step, minimax, bfloat16"):
+            rows[f"{name}, compiled"] = rows[name] | {"compile": True}
     if device != "cpu":
         rows["single step, bfloat16, graph"] = rows["single step, bfloat16"] | {"cuda_graph": True}
     candidates: dict[str, Callable[[], object]] = {
-        "conventional, float32": conventional_step(*pair(), real)
+        "conventional, float32": conventional_step(*map(in_default_layout, pair()), real),
+        "conventional, float32, channels last": conventional_step(*pair(), real),
     }
     for name, options in rows.items():
         candidates[name] = partial(Trainer(*pair(), device=device, **options).step, real)
-    cycle = 4  # The penalty comes on every fourth step.
     times = time_interleaved(
-        {name: partial(repeat, step, cycle) for name, step in candidates.items()},
+        {name: partial(repeat, step, CYCLE) for name, step in candidates.items()},
         seconds=seconds,
         device=device,
     )
     for name, taken in times.items():
-        print(f"| {name} | {cycle / taken:.1f} | {times['conventional, float32'] / taken:.2f}x |")
+        print(f"| {name} | {CYCLE / taken:.1f} | {times['conventional, float32'] / taken:.2f}x |")
 
 
 def repeat(call: Callable[[], object], times: int) -> None:

@@ -140,6 +140,7 @@ def train(
     size: Annotated[int | None, Option(min=1, help="Side that a folder's images get.")] = None,
     batch_size: Annotated[int | None, Option(min=2, help="For each process.")] = None,
     lr: Annotated[float | None, Option(help="Adam's learning rate.")] = None,
+    critic_lr: Annotated[float | None, Option(help="The critic's learning rate.")] = None,
     seed: Annotated[int | None, Option(min=0, help="Default 0.")] = None,
     device: Device = None,
     autocast: Annotated[bool | None, Option(help="bfloat16; default for images if fast.")] = None,

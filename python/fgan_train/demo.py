@@ -1,18 +1,18 @@
 """A small GAN on a ring of eight Gaussians: the quickest way to see the losses work."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .networks import mlp_critic
+from .networks import mlp_critic, mlp_generator
 from .randomness import seeded
 from .trainer import Trainer
 
 MODES = 8
 SPREAD = 0.2
-STEPS = 4000
+STEPS = 5000
 ANGLES = torch.arange(MODES) * 2 * math.pi / MODES
 CENTRES = 2 * torch.stack([ANGLES.cos(), ANGLES.sin()], dim=1)
 
@@ -29,13 +29,10 @@ def run_demo(
 ) -> DemoResult:
     with seeded("demo", seed):
         data = CENTRES.repeat(2000, 1) + SPREAD * torch.randn(2000 * MODES, 2)
-        generator = nn.Sequential(
-            nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 2)
-        )
+        generator = mlp_generator((2,), 8, (64, 64), image=False)
         critic = mlp_critic((2,), (64, 64, 64), activation=nn.ReLU)
-    trainer = Trainer(
-        generator, critic, 8, divergence, penalty_weight=0.05, lr=2e-3, seed=seed, device=device
-    )
+    options: dict[str, Any] = {"lr": 3e-4, "critic_lr": 3e-3, "penalty_weight": 0.05}
+    trainer = Trainer(generator, critic, 8, divergence, seed=seed, device=device, **options)
     trainer.fit(data, steps, batch_size=256)
     samples = trainer.sample(2000)
     distance, mode = torch.cdist(samples, CENTRES).min(1)

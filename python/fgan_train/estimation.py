@@ -102,7 +102,7 @@ def estimate_from_ratio(fit: FittedRatio, divergence: fgan_ops.Divergence) -> Es
         _evaluate(_bound(divergence, on_p.clamp(-clip, clip), on_q.clamp(-clip, clip)))
         for clip in clips
     ]
-    value, stderr = max(candidates, key=lambda candidate: candidate[0] - candidate[1])
+    value, stderr = max(candidates, key=lambda candidate: candidate[0] - 2 * candidate[1])
     # Near equal laws the first-order error vanishes, and this second-order one remains.
     second_order = 2 * (1 / len(on_p) + 1 / len(on_q))
     stderr = math.hypot(stderr, second_order)

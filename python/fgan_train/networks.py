@@ -68,10 +68,14 @@ def mlp_generator(
     classes: int = 0,
     image: bool = True,
 ) -> Generator:
-    """Linear layers with batch normalisation and ReLU; with `image`, a final sigmoid."""
+    """Linear layers with ReLU; with `image`, batch normalisation and a final sigmoid too.
+
+    Other data goes without: the noise of batch statistics would stand in for its fine spread.
+    """
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([_generator_inputs(latent, classes), *widths]):
-        layers += [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]
+        layers.append(nn.Linear(inputs, outputs, bias=not image))
+        layers += [nn.BatchNorm1d(outputs), nn.ReLU()] if image else [nn.ReLU()]
     body = nn.Sequential(*layers, nn.Linear(widths[-1], math.prod(shape)))
     return Generator(body, shape, classes, image)
 
@@ -99,7 +103,7 @@ def dcgan_generator(
     start = [channels[0], *(math.ceil(side / 2 ** len(channels)) for side in shape[1:])]
     layers: list[nn.Module] = [
         nn.Linear(_generator_inputs(latent, classes), math.prod(start), bias=False),
-        nn.Unflatten(1, start),
+        _UnflattenPixels(1, start),
     ]
     for inputs, outputs in pairwise([*channels, shape[0]]):
         layers += [
@@ -126,7 +130,20 @@ def dcgan_critic(
         layers.append(nn.Conv2d(inputs, features, 4, 2, 1, bias=not normalised))
         layers += [nn.BatchNorm2d(features), nn.ELU()] if normalised else [nn.ELU()]
     pixels = math.prod(side >> len(channels) for side in shape[1:])
-    return Critic(_dcgan_body([*layers, nn.Flatten()]), channels[-1] * pixels, classes, outputs)
+    return Critic(_dcgan_body([*layers, _FlattenPixels()]), channels[-1] * pixels, classes, outputs)
+
+
+class _FlattenPixels(nn.Flatten):
+    """Channels last, so that the gradient comes back in the layout that the activations have."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.permute(0, 2, 3, 1).flatten(1)
+
+
+class _UnflattenPixels(nn.Unflatten):
+    def forward(self, input: Tensor) -> Tensor:
+        channels, height, width = self.unflattened_size
+        return input.view(-1, height, width, channels).permute(0, 3, 1, 2)
 
 
 def _generator_inputs(latent: int, classes: int) -> int:

@@ -22,7 +22,16 @@ from .ranks import resolve_device
 from .trainer import Trainer
 
 ADVERSARIAL_SETTINGS = (
-    *("divergence", "update", "critic_steps", "mode", "critic_loss", "penalty", "penalty_weight"),
+    *(
+        "divergence",
+        "update",
+        "critic_steps",
+        "mode",
+        "critic_loss",
+        "critic_lr",
+        "penalty",
+        "penalty_weight",
+    ),
 )
 GRID_SAMPLES = 100
 LARGEST_MLP_IMAGE = 32
@@ -37,6 +46,7 @@ class Settings:
     batch_size: int
     latent: int
     lr: float
+    critic_lr: float
     penalty: str
     penalty_weight: float
     method: str = "fgan"
@@ -72,12 +82,15 @@ class Settings:
         penalty = "wgan_gp" if chosen.get("divergence") == "wasserstein" else "r1"
         if chosen.get("penalty", penalty) == "wgan_gp":
             penalty_weight = 10.0 if image else 0.1
+        # A fast generator jitters about a table's clusters, and its average makes them too narrow.
+        lr = chosen.get("lr", 1e-3 if image or method != "fgan" else 3e-4)
         defaults = {
             "network": network,
             "width": width,
             "batch_size": batch_size,
             "latent": 20 if method == "vae" else 100 if image else min(100, 8 + 2 * shape[0]),
-            "lr": 1e-3,
+            "lr": lr,
+            "critic_lr": (2 if image else 10) * lr,
             "penalty": penalty,
             "penalty_weight": penalty_weight,
             "update": "alternating" if chosen.get("critic_steps", 1) > 1 else "single-step",
@@ -148,6 +161,8 @@ class Run:
             distance: Any = settings.method
             return DistanceTrainer(generator, settings.latent, distance, **options)
         options |= {name: getattr(settings, name) for name in ADVERSARIAL_SETTINGS}
+        if settings.network == "dcgan" and settings.penalty != "wgan_gp":
+            options["penalty_every"] = 16  # As in StyleGAN2: here a penalty costs a whole step.
         options["penalty"] = None if settings.penalty == "none" else settings.penalty
         return Trainer(generator, critic, settings.latent, **options)
 

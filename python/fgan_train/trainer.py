@@ -64,6 +64,7 @@ class Trainer(BaseTrainer):
     ) -> None:
         self.divergence = fgan_ops.get_divergence(divergence)
         name, has_ratio = self.divergence.name, self.divergence.has_log_ratio
+        require_positive(critic_lr=critic_lr)
         require_choice("update", update, ("single-step", "alternating"))
         require_choice("mode", mode, (None, "minimax", "non_saturating"))
         require_choice("critic_loss", critic_loss, (None, "own", "gan"))
@@ -125,7 +126,9 @@ class Trainer(BaseTrainer):
         """The critic's loss, hooked so that what flows on past `fake` is the generator's own."""
         fake = self._generate(real, labels, latents)
         zero_sum = self.mode == "minimax" and not self.weighted
-        real_logits, fake_logits = self._judge(real, fake, labels, eager=not zero_sum)
+        # A critic that mixes samples gets a copy, so its own pass can stop at its first layer.
+        seen = fake if zero_sum or self.independent_samples else fake.detach().requires_grad_()
+        real_logits, fake_logits = self._judge(real, seen, labels, eager=not zero_sum)
         loss, metrics = self._critic_objective(real, fake, labels, real_logits, fake_logits)
         if zero_sum:
             fake.register_hook(torch.neg)
@@ -144,8 +147,9 @@ class Trainer(BaseTrainer):
             logits.register_hook(lambda _: carried)
             fake.register_hook(lambda gradient: gradient * ratio)
         else:
-            (wanted,) = torch.autograd.grad(generator_loss, fake, retain_graph=True)
+            (wanted,) = torch.autograd.grad(generator_loss, seen, retain_graph=True)
             fake.register_hook(lambda _: wanted)
+            loss = loss + 0 * fake.sum()  # Leads the backward pass to the hook.
         return loss, metrics
 
     def _critic_objective(
