@@ -52,7 +52,7 @@ def information(count: int = 10_000, seeds: int = 3) -> None:
     for width, truth in ((1, 0.5), (5, 2.0), (20, 4.0)):
         rho = math.sqrt(-math.expm1(-2 * truth / width))
         name: Any
-        for name, their_name in (("js", "js"), ("nwj", "nwj"), ("dv", "mine")):
+        for name, their_name in (("js", "smile"), ("nwj", "nwj"), ("dv", "mine")):
             rows = []
             for seed in range(seeds):
                 x = torch.randn(count, width)
@@ -66,6 +66,7 @@ def information(count: int = 10_000, seeds: int = 3) -> None:
                     hidden_dims=[64, 64],
                     verbose=False,
                     logger=False,
+                    early_stopping=False,
                 )
                 if seed == 0:
                     iterations, seconds = 200, 0.0
@@ -82,7 +83,7 @@ def information(count: int = 10_000, seeds: int = 3) -> None:
                     )
                 rows.append((abs(ours.value - truth), budget, abs(value - truth), seconds))
             medians = " | ".join(f"{statistics.median(c):.3f}" for c in zip(*rows, strict=True))
-            print(f"| {width}, {truth} | `{name}` | {medians} |", flush=True)
+            print(f"| {width}, {truth} | `{name}`, `{their_name}` | {medians} |", flush=True)
 
 
 def scipy_energy(x: Tensor, y: Tensor) -> float:

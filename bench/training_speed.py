@@ -74,8 +74,9 @@ def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
             rows[f"{name}, compiled"] = rows[name] | {"compile": True}
     if device != "cpu":
         rows["single step, bfloat16, graph"] = rows["single step, bfloat16"] | {"cuda_graph": True}
+    generator, critic = map(in_default_layout, pair())
     candidates: dict[str, Callable[[], object]] = {
-        "conventional, float32": conventional_step(*map(in_default_layout, pair()), real),
+        "conventional, float32": conventional_step(generator, critic, real),
         "conventional, float32, channels last": conventional_step(*pair(), real),
     }
     for name, options in rows.items():

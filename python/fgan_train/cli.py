@@ -227,8 +227,8 @@ def compare(a: Data, b: Data, seed: Seed = 0, device: Device = None, as_json: Js
         ["divergence", "lower bound", "standard error", "scale"],
         [[name, row["value"], row["stderr"], row["scale"]] for name, row in estimates.items()],
     )
-    if any(row["barely_overlap"] for row in estimates.values()):
-        print("The samples barely overlap: the true divergences may be far larger, or infinite.")
+    if vague := [name for name, row in estimates.items() if row["barely_overlap"]]:
+        print(f"The samples barely overlap, so these may be far larger: {', '.join(vague)}.")
     print(f"\nsquared MMD      {result['mmd']:.4g}")
     print(f"energy distance  {result['energy_distance']:.4g}")
     print(f"p-value          {result['p_value']:.3f} (MMD, by permutation)")

@@ -46,9 +46,10 @@ def fit_with_early_stopping(
     critic: nn.Module,
     training_loss: Callable[[nn.Module], Tensor],
     validation_loss: Callable[[nn.Module], Tensor],
+    lr: float = LEARNING_RATE,
 ) -> nn.Module:
     """The moving average of `critic` at its best on the validation rows, the start included."""
-    optimizer = torch.optim.Adam(critic.train().parameters(), LEARNING_RATE, fused=True)
+    optimizer = torch.optim.Adam(critic.train().parameters(), lr, fused=True)
     average = AveragedModel(critic, multi_avg_fn=get_ema_multi_avg_fn(0.9)).eval()
     best, best_check = copy.deepcopy(average.module), 0
     with torch.no_grad():

@@ -93,11 +93,11 @@ def estimate_from_ratio(fit: FittedRatio, divergence: fgan_ops.Divergence) -> Es
     _, on_p, on_q = fit
     if not (on_p.isfinite().all() and on_q.isfinite().all()):
         raise FloatingPointError("the critic's logits are not finite; scale its inputs")
-    overlap = float((on_p <= 0).double().mean() + (on_q > 0).double().mean())
-    barely_overlap = overlap < LITTLE_OVERLAP
+    reach = math.log(min(len(on_p), len(on_q)))
+    barely_overlap = _barely_overlap(on_p, on_q, reach, divergence)
     # Any critic gives a bound, a clipped one too, and clipping tames a stray huge ratio.
     # Without overlap, nothing in n samples vouches for a ratio beyond n.
-    clips = (math.log(min(len(on_p), len(on_q))),) if barely_overlap else CLIPS
+    clips = (reach,) if barely_overlap else CLIPS
     candidates = [
         _evaluate(_bound(divergence, on_p.clamp(-clip, clip), on_q.clamp(-clip, clip)))
         for clip in clips
@@ -108,6 +108,24 @@ def estimate_from_ratio(fit: FittedRatio, divergence: fgan_ops.Divergence) -> Es
     stderr = math.hypot(stderr, second_order)
     name = divergence.name
     return Estimate(max(value, 0.0), stderr, str(divergence), SCALES[name], barely_overlap)
+
+
+def _barely_overlap(
+    d_p: Tensor, d_q: Tensor, reach: float, divergence: fgan_ops.Divergence
+) -> bool:
+    """Little mass is shared, or much lies where the other law has no samples and f no limit."""
+
+    def share(rows: Tensor) -> float:
+        return float(rows.double().mean())
+
+    family = divergence.name
+    if family == "alpha" and divergence.parameter is not None and not 0 < divergence.parameter < 1:
+        family = "kl" if divergence.parameter > 1 else "reverse_kl"
+    return (
+        share(d_p <= 0) + share(d_q > 0) < LITTLE_OVERLAP
+        or (family in ("kl", "pearson", "jeffrey") and share(d_p > reach) > LITTLE_OVERLAP)
+        or (family in ("reverse_kl", "neyman", "jeffrey") and share(d_q < -reach) > LITTLE_OVERLAP)
+    )
 
 
 def _bound(divergence: fgan_ops.Divergence, d_p: Tensor, d_q: Tensor) -> Bound:

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 import fgan_ops
 
 from .checks import Samples, as_rows, as_two_sets
-from .crossfit import FEWEST_SAMPLES, Split, draw, fit_with_early_stopping, splits
+from .crossfit import FEWEST_SAMPLES, LEARNING_RATE, Split, draw, fit_with_early_stopping, splits
 from .features import Views, correction_network, has_full_covariance, inverse_root
 from .randomness import seeded
 
 BATCH = 256
 SCORING_BATCH = 4096
+USER_LEARNING_RATE = 2e-3  # A network of unknown depth takes gentler steps.
 BINS_PER_UNIT = 16
 BIN_REACH = 4  # Normal scores beyond it share the last bin.
 SMOOTHING_WIDTHS = (0.07, 0.15, 0.3)
@@ -63,6 +64,8 @@ def fit_ratio(p: Samples, q: Samples, critic: nn.Module | None, seed: int) -> Fi
     prepare: nn.Module
     if critic is None:
         prepare = Views(pooled)
+    elif not isinstance(critic, nn.Module) or not list(critic.parameters()):
+        raise TypeError(f"critic must be an nn.Module with parameters, not {critic!r}")
     else:
         prepare = _AsGiven(np.shape(p)[1:] or (1,), next(critic.parameters()).dtype)
     p_inputs, q_inputs = prepare(pooled).split([len(p_rows), len(q_rows)])
@@ -84,7 +87,8 @@ def _fit(critic: nn.Module, p: Split, q: Split) -> nn.Module:
         logits = model(torch.cat([p_batch, q_batch]))
         return fgan_ops.conjugate_loss(logits[: len(p_batch)], logits[len(p_batch) :], "js")
 
-    return fit_with_early_stopping(critic, training_loss, lambda m: _validation_loss(m, p, q))
+    lr = LEARNING_RATE if isinstance(critic, _Critic) else USER_LEARNING_RATE
+    return fit_with_early_stopping(critic, training_loss, lambda m: _validation_loss(m, p, q), lr)
 
 
 def _validation_loss(critic: nn.Module, p: Split, q: Split) -> Tensor:

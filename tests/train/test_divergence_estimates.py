@@ -99,6 +99,16 @@ def test_samples_that_barely_overlap_say_so(device):
     assert "+-" not in str(result)
 
 
+def test_mass_beyond_the_other_sample_is_flagged_where_it_has_no_limit():
+    p, q = torch.randn(2, 600, 1)
+    p[:300] += 30
+    fit = fit_ratio(p, q, None, 0)
+    flagged = [
+        name for name in [*EXACT, "alpha:3", "alpha:-1"] if estimate(fit, name).barely_overlap
+    ]
+    assert flagged == ["kl", "jeffrey", "pearson", "alpha:3"]
+
+
 def test_a_users_critic_gets_the_samples_own_shape_and_is_left_alone():
     critic = nn.Sequential(nn.Conv1d(1, 1, 2), nn.Flatten())
     before = copy.deepcopy(critic.state_dict())
