@@ -38,6 +38,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(FGAN_CUDA)
+  cmake_minimum_required(VERSION 3.25.2) # for CUDA C++20
   set(CMAKE_CUDA_ARCHITECTURES 80) # only for CMake's test of the compiler
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED)
@@ -109,6 +110,9 @@ if(FGAN_CUDA)
   target_link_libraries(_C PRIVATE c10_cuda CUDA::cudart)
 endif()
 
-file(WRITE "${FGAN_OUTPUT_DIR}/_build.py"
+# Copied after linking, so that a failed build cannot put a new stamp on an old extension.
+file(WRITE "${CMAKE_BINARY_DIR}/stamp.py"
      "TORCH = \"${FGAN_TORCH_VERSION}\"\nCUDA = \"${CMAKE_CUDA_COMPILER_VERSION}\"\n"
      "ARCHITECTURES = \"${FGAN_ARCHITECTURES}\"\n")
+add_custom_command(TARGET _C POST_BUILD
+                   COMMAND ${CMAKE_COMMAND} -E copy stamp.py "${FGAN_OUTPUT_DIR}/_build.py")

@@ -59,7 +59,7 @@ def find_nvcc(torch: Torch) -> str | None:
     major = torch.cuda.split(".")[0]
     candidates = [
         os.environ.get("CUDACXX", ""),
-        f"{os.environ.get('CUDA_HOME', '')}/bin/nvcc",
+        os.path.expandvars("$CUDA_HOME/bin/nvcc"),
         "nvcc",
         "/usr/local/cuda/bin/nvcc",
         *sorted(Path("/usr/local").glob(f"cuda-{major}*/bin/nvcc"), reverse=True),
@@ -112,7 +112,8 @@ setup(
         # Torch's C++ interface holds only within a minor version.
         "torch=={}.{}.*".format(*TORCH.series) if TORCH else ANY_TORCH,
         "numpy>=1.26",
-        "pillow>=10",
+        "filelock>=3.12",
+        "pillow>=10.1",
         "tqdm>=4.66",
         "typer>=0.12",
     ],

@@ -22,7 +22,7 @@ extern "C" __global__ void forward_{name}(const Batch<float> batch, Sum* out) {{
   Deal deal(batch, 0);
   Sum sum{{}};
   const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].first.constants);
-  stream<0, {codec}>(batch.segments[0], shape, deal, 
+  stream<0, {codec}>(batch.segments[0], shape, deal,
     [&](auto& y, int64_t) {{ accumulate(sum, y); }});
   out[threadIdx.x] = sum;
 }}

@@ -43,13 +43,17 @@ def term_dtype(*tensors: Tensor) -> torch.dtype:
     return torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
 
 
+def _widest(x: Tensor) -> Tensor:
+    return x.double() if x.is_cpu or x.is_cuda else x.to(term_dtype(x))
+
+
 def sum_over_tensors(tensors: Sequence[Tensor], mean: bool, kept: int = 0) -> Tensor:
     """The sum of each tensor's sum or mean over all but its first `kept` dimensions."""
 
     def reduce(x: Tensor) -> Tensor:
         dims, count = tuple(range(kept, x.dim())), math.prod(x.shape[kept:]) if mean else 1
         # Floats cannot overflow in float64. Devices that may lack it divide first instead.
-        x = x.double() if x.is_cpu or x.is_cuda else x.to(term_dtype(x))
+        x = _widest(x)
         if not dims:
             return x
         return (
@@ -91,13 +95,13 @@ def _terms(
     spec = Spec(*arguments)
     results = []
     for i, v in enumerate(logits):
-        y = reference.derivative(spec.term(i), v.to(term_dtype(v)), order)
+        y = reference.derivative(spec.term(i), _widest(v), order)
         y = y * (upstream[i].to(y.dtype) if upstream else 1)
         if spec.mean:
             y = y / v.numel()
         if weights and (weight := weights[i]) is not None:
             y = torch.where(weight == 0, 0, y * weight.to(y.dtype))
-        results.append(y.to(v.dtype) if narrow else y)
+        results.append(y.to(v.dtype if narrow else term_dtype(v)))
     return results
 
 

@@ -1,10 +1,8 @@
 """Divergences as objects. The catalogue itself lives in the extension."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Literal
-
-from torch.compiler import is_dynamo_compiling
 
 from ._extension import _C
 
@@ -13,25 +11,28 @@ Mode = Literal["minimax", "non_saturating"]
 DIVERGENCES: tuple[str, ...] = tuple(_C.plain_names())
 
 
+def _describe(spelling: str) -> tuple[str, float | None, bool, Mode]:
+    described = _C.describe(spelling)
+    return tuple(described[key] for key in ("name", "parameter", "has_log_ratio", "default_mode"))
+
+
+# What torch.compiler.assume_constant_result does, without the second it takes to import dynamo.
+_describe._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 @dataclass(frozen=True)
 class Divergence:
     """A loss from the catalogue. Make one with `get_divergence`, `alpha` or `weighted_js`."""
 
     name: str
-    parameter: float | None = None
+    parameter: float | None
+    has_log_ratio: bool = field(repr=False)  # whether the optimal critic encodes log p/q
+    default_mode: Mode = field(repr=False)  # of generator_loss
+    # Stored, since torch.compile cannot format a parameter that it has made symbolic.
+    spelling: str = field(repr=False)
 
     def __str__(self) -> str:
-        return self.name if self.parameter is None else f"{self.name}:{self.parameter}"
-
-    @property
-    def has_log_ratio(self) -> bool:
-        """Whether the optimal critic encodes log p/q."""
-        return _C.describe(str(self))["has_log_ratio"]
-
-    @property
-    def default_mode(self) -> Mode:
-        """The mode that `generator_loss` uses unless told otherwise."""
-        return _C.describe(str(self))["default_mode"]
+        return self.spelling
 
 
 def spell(divergence: str | Divergence, argument: str = "divergence") -> str:
@@ -39,7 +40,7 @@ def spell(divergence: str | Divergence, argument: str = "divergence") -> str:
     if isinstance(divergence, str):
         return divergence
     if isinstance(divergence, Divergence):
-        return divergence.__str__()
+        return divergence.spelling
     raise TypeError(
         f"{argument} must be a name such as 'gan' or a Divergence, got {type(divergence).__name__}"
     )
@@ -54,21 +55,16 @@ def number(value: object, argument: str) -> float:
 
 def get_divergence(divergence: str | Divergence) -> Divergence:
     """The Divergence for a name, an alias or a spelling such as "alpha:0.5"."""
-    described = _C.describe(spell(divergence))
-    return Divergence(described["name"], described["parameter"])
-
-
-def _member(family: str, parameter: float) -> Divergence:
-    member = Divergence(family, parameter)
-    # Dynamo cannot trace the extension's check, but the op repeats it.
-    return member if is_dynamo_compiling() else get_divergence(member)
+    name, parameter, has_log_ratio, default_mode = _describe(spell(divergence))
+    spelling = name if parameter is None else f"{name}:{parameter}"
+    return Divergence(name, parameter, has_log_ratio, default_mode, spelling)
 
 
 def weighted_js(weight: float) -> Divergence:
     """The Jensen-Shannon divergence with `weight` on the data, for 0 < weight < 1."""
-    return _member("weighted_js", number(weight, "weight"))
+    return get_divergence(f"weighted_js:{number(weight, 'weight')}")
 
 
 def alpha(order: float) -> Divergence:
     """The alpha divergence, for any order but 0 (`reverse_kl`) and 1 (`kl`)."""
-    return _member("alpha", number(order, "order"))
+    return get_divergence(f"alpha:{number(order, 'order')}")

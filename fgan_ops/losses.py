@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
+from torch.utils._pytree import _register_namedtuple
 
 from ._extension import _C
 from .divergences import Divergence, Mode, number, spell
@@ -26,6 +27,10 @@ class CriticStats(NamedTuple):
     fake_accuracy: Tensor
     real_logit: Tensor
     fake_logit: Tensor
+
+
+# Lets torch.export save a program that returns one.
+_register_namedtuple(CriticStats, serialized_type_name="fgan_ops.CriticStats")
 
 
 def _ops(tensors: list[Any]) -> Any:
@@ -215,10 +220,9 @@ def generator_loss(
     if mode not in (None, "minimax", "non_saturating"):
         raise ValueError(f"mode must be 'minimax', 'non_saturating' or None, got {mode!r}")
     role = mode or "generator"
-    # The ops read "" as no critic, so an empty name is passed as a blank one and refused.
-    critic = (
-        "" if critic_divergence is None else spell(critic_divergence, "critic_divergence") or " "
-    )
+    if critic_divergence == "":
+        raise ValueError("unknown critic_divergence ''; expected a name such as 'gan', or None")
+    critic = "" if critic_divergence is None else spell(critic_divergence, "critic_divergence")
 
     mean = reduction == "mean"
     if mean or reduction == "sum":

@@ -1,5 +1,6 @@
 """The losses as a module, in the calling shape of pix2pix and BasicSR."""
 
+import torch
 from torch import Tensor, nn
 
 from .divergences import Divergence, get_divergence, number
@@ -27,9 +28,12 @@ class GANLoss(nn.Module):
         self.divergence = str(get_divergence(divergence))
         self.real_label = number(real_label, "real_label")
         self.fake_label = number(fake_label, "fake_label")
+        # Has the op check the labels now rather than at the first step.
+        nothing = torch.empty(0, device="cpu")
+        conjugate_loss(nothing, None, divergence, real_label=real_label, fake_label=fake_label)
 
     def forward(self, logits: Side, target_is_real: bool, is_disc: bool | None = None) -> Tensor:
-        if not isinstance(target_is_real, int):
+        if isinstance(target_is_real, Tensor) or target_is_real not in (True, False):
             raise TypeError(
                 f"target_is_real must be True or False, got {type(target_is_real).__name__}"
             )

@@ -68,7 +68,8 @@ def _log1p_or_level(x: Tensor) -> Tensor:
 
 
 def _hinge(x: Tensor) -> Tensor:
-    return torch.where(x.isnan(), x * x.detach(), (1 + x).relu())
+    # relu alone would give a NaN logit a finite slope.
+    return (1 + x).relu() * torch.where(x.isnan(), x.detach(), 1)
 
 
 class _JeffreyRoot(torch.autograd.Function):
@@ -177,7 +178,15 @@ def critic_term(name: str, parameter: float | None, label: float) -> Function:
         return lambda v: (v - label).square()
     if label in (0, 1):
         return (lambda v: -a(v)) if label else b
-    return lambda v: (1 - label) * b(v) - label * a(v)
+    if name == "wasserstein":
+        return lambda v: (1 - 2 * label) * (v.clamp(-1, 1) if label == 0.5 else v)
+
+    def blend(v: Tensor) -> Tensor:
+        # The loss is bounded below, so opposite infinities add up to the positive one.
+        total = (1 - label) * b(v) - label * a(v)
+        return torch.where(total.isnan() & ~v.isnan(), math.inf, total)
+
+    return blend
 
 
 def generator_term(

@@ -92,13 +92,13 @@ def views(draw, shape, dtype, device):
 
 
 # Lengths on either side of a vector, a warp's tile, a CPU block, a CPU tile, a second thread and
-# a second CUDA block; then ranks up to and past the six that the kernels index.
+# a second CUDA block; then ranks up to and past the four that the kernels index.
 shapes = st.one_of(
     st.sampled_from([1, 15, 16, 17, 255, 257, 511, 512, 513, 2049, 32769, 65537]).map(
         lambda n: (n,)
     ),
     st.lists(st.integers(1, 9), max_size=4).map(tuple),
-    st.lists(st.integers(2, 3), min_size=6, max_size=8).map(tuple),
+    st.lists(st.integers(2, 3), min_size=5, max_size=8).map(tuple),
 )
 
 

@@ -7,7 +7,14 @@ from torch.func import grad, hessian, jacfwd, jvp, vmap
 
 import accuracy
 from fgan_ops import conjugate, conjugate_loss, critic_stats, generator_loss
-from support import LOSSES, WITH_RATIO, derivatives, formulas, kernel_derivatives
+from support import (
+    LOSSES,
+    WITH_RATIO,
+    derivatives,
+    formulas,
+    kernel_derivatives,
+    value_and_gradients,
+)
 
 # A batching fallback would warn.
 pytestmark = pytest.mark.filterwarnings("error:.*(batching rule|autograd kernel).*")
@@ -148,3 +155,31 @@ def test_weights_are_never_silently_constant(device):
         vmap(lambda x: generator_loss(x, weight=torch.eye(3, device=device)))(
             torch.eye(3, device=device)
         )
+
+
+def test_a_tiny_factor_meets_a_huge_slope_before_it_underflows(device):
+    v = torch.full((10_000,), 81.0, device=device)
+    _, gradient = value_and_gradients(lambda x: conjugate_loss(None, x, "kl").log(), v)
+    torch.testing.assert_close(gradient, torch.full_like(v, 1e-4), rtol=1e-6, atol=0)
+    weight = v.new_tensor(1e-35)
+    _, gradient = value_and_gradients(
+        lambda x: conjugate_loss(None, x, "kl", fake_weight=weight), v
+    )
+    assert gradient[0].item() == pytest.approx(5.5406224e-5, rel=1e-6)
+
+
+def test_a_constant_side_is_not_saved(device):
+    with torch.inference_mode():
+        real = torch.zeros(2, device=device)
+    fake = torch.zeros(2, device=device, requires_grad=True)
+    conjugate_loss(real, fake).backward()
+    assert fake.grad.tolist() == [0.25, 0.25]
+    assert [y.requires_grad for y in conjugate_loss(real, fake, reduction="none")] == [False, True]
+
+
+def test_float32_third_derivatives_keep_their_tails(device):
+    v = torch.tensor([19.0, 25.0], device=device)
+    found, wide = (
+        kernel_derivatives("weighted_js:0.3", "conjugate", x, 3)[3] for x in (v, v.double())
+    )
+    assert found.equal(wide.float())

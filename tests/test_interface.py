@@ -283,6 +283,7 @@ def test_module(name):
             "critic_divergence 'wasserstein'",
         ),
         (lambda: generator_loss(X, critic_divergence=""), ValueError, "unknown critic_divergence"),
+        (lambda: GANLoss(fake_label=2), ValueError, "fake_label must be in"),
         (lambda: GANLoss("nope"), ValueError, "unknown divergence"),
         (lambda: GANLoss()(X, X), TypeError, "target_is_real"),
     ],

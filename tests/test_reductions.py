@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from fgan_ops import conjugate, conjugate_loss, critic_stats
+from fgan_ops import conjugate, conjugate_loss, critic_stats, generator_loss
 from support import DTYPES, LOSSES, value_and_gradients
 
 
@@ -39,6 +39,9 @@ def test_one_infinite_term_makes_the_mean_infinite(dtype, device):
     v = torch.zeros(70_000, dtype=dtype, device=device)
     v[1234] = 720
     assert conjugate_loss(None, v, "kl").item() == math.inf
+    # This one is computed in float64, where e^90 alone would be finite.
+    v[1234] = 45 if dtype != torch.float64 else 360
+    assert generator_loss(v, "kl", critic_divergence="hellinger").item() == -math.inf
 
 
 @pytest.mark.parametrize("shape", [(0,), (3, 0, 2)])

@@ -1,5 +1,6 @@
 """The ops behave as built-in ones do under the rest of PyTorch."""
 
+import gc
 import io
 
 import pytest
@@ -20,11 +21,12 @@ from fgan_ops import (
     conjugate_loss,
     critic_stats,
     generator_loss,
+    get_divergence,
     log_ratio,
 )
 from support import DTYPES, LOSSES, value_and_gradients
 
-MODULE = GANLoss("hinge")
+MODULE, FAMILY_MEMBER = GANLoss("hinge"), alpha(3)
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +44,8 @@ def everything(real, fake):
         + (activation(real[:, ::2]) * log_ratio(real[:, ::2], "jeffrey")).sum()
         + critic_stats(real, fake).fake_accuracy
         + MODULE(fake, True, is_disc=False)
+        + conjugate_loss(real.detach(), fake, FAMILY_MEMBER, reduction="none")[1].mean()
+        + conjugate_loss(real, fake, get_divergence("kl"), reduction="none")[0].mean()
     )
 
 
@@ -100,6 +104,16 @@ def test_export(strict, device):
         value_and_gradients(torch.export.load(saved).module(), *inputs),
         value_and_gradients(everything, *inputs),
     )
+
+
+def test_exported_statistics_can_be_saved():
+    class Stats(nn.Module):
+        def forward(self, v):
+            return critic_stats(v, v)
+
+    v, saved = torch.randn(5), io.BytesIO()
+    torch.export.save(torch.export.export(Stats(), (v,)), saved)
+    assert torch.export.load(saved).module()(v) == critic_stats(v, v)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -206,6 +220,24 @@ def test_other_devices_get_the_same_values(name, lazy):
     )
 
 
+@pytest.mark.parametrize("name", LOSSES)
+def test_other_devices_get_the_same_limits(name, lazy):
+    v = torch.tensor([-torch.inf, -30, -1e-6, 0, 20, torch.inf, torch.nan])
+    for label in (0, 0.5, 1):
+        found, expected = (
+            conjugate_loss(x, None, name, real_label=label, reduction="none")
+            for x in (v.to(lazy), v)
+        )
+        torch.testing.assert_close(
+            found.cpu(), expected, equal_nan=True, rtol=1e-5, atol=1e-6 * (label == 0.5)
+        )
+    found, expected = (
+        value_and_gradients(lambda x: conjugate(x, name).sum(), x)[1]
+        for x in (v[1:5].to(lazy), v[1:5])
+    )
+    torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-36)
+
+
 def _rank(rank, folder):
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
     torch.manual_seed(0)
@@ -217,6 +249,9 @@ def _rank(rank, folder):
         conjugate_loss(*parallel(x).chunk(2), real_weight=weight, fake_weight=weight).backward()
         torch.testing.assert_close(critic.weight.grad, alone / 2)
     (folder / f"done{rank}").touch()
+    # If DDP outlives the group, torch frees it under the GIL and can deadlock with gloo's thread.
+    del parallel
+    gc.collect()
     dist.destroy_process_group()
 
 

@@ -47,7 +47,7 @@ struct Format<float> {
   using Unsigned = uint32_t;
   static constexpr int kMantissaBits = 23;
   static constexpr int kBias = 127;
-  static constexpr float kMax = 0x1.fffffep127f;
+  static constexpr float kMin = 0x1p-126f, kMax = 0x1.fffffep127f;
   static constexpr float kLogMax = 88.72f;       // just under log(kMax)
   static constexpr float kLogZero = -88.f;       // rounds to 2^-kBias, whose bits are those of zero
   static constexpr float kExpLimit = 174.f;      // 2^n is still a product of two normal numbers
@@ -61,7 +61,7 @@ struct Format<double> {
   using Unsigned = uint64_t;
   static constexpr int kMantissaBits = 52;
   static constexpr int kBias = 1023;
-  static constexpr double kMax = 0x1.fffffffffffffp1023;
+  static constexpr double kMin = 0x1p-1022, kMax = 0x1.fffffffffffffp1023;
   static constexpr double kLogMax = 709.78;
   static constexpr double kLogZero = -709.;
   static constexpr double kExpLimit = 1415.;

@@ -27,7 +27,7 @@ enum class Access : uint8_t {
 };
 
 // Dimensions that remain after merging; operands of a higher rank are copied first.
-inline constexpr int kMaxRank = 6;
+inline constexpr int kMaxRank = 4;
 
 struct Operand {
   const void* data;

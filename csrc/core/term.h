@@ -75,7 +75,7 @@ Term<T> prepare(const Recipe& recipe) {
 
 // The time that an element takes, roughly, in units of a closed form in float.
 template <class T>
-int cost(const Term<T>& term) {
+int cost_of(const Term<T>& term) {
   bool costly = term.form == Form::kComposed;
   Shapes::visit(term.first, [&]<class Shape>(const Shape&) { costly |= Shape::kCostly; });
   return (costly ? 4 : 1) * (term.form == Form::kSingle ? 1 : 2) * (kIsFloat<T> ? 1 : 2);
@@ -98,7 +98,7 @@ FGAN_INLINE V blend(V v, V real, V fake) {
 // A zero weight drops the term, finite or not.
 template <class V>
 FGAN_INLINE V weigh(V term, V weight, V factor) {
-  return weight == 0 ? V{} : term * (weight * factor);
+  return weight == 0 ? V{} : term * weight * factor;
 }
 
 template <class V>

@@ -1,6 +1,7 @@
 // What a call computes, and how its sums are gathered.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "core/segment.h"
@@ -83,11 +84,36 @@ struct Totals {
   }
 };
 
+// How upstream / divisor is applied to a segment: as one gain where the upstream tensor is a
+// constant, unless that quotient would underflow before it met a large term.
+template <class T>
+struct Scaling {
+  T gain;
+  bool per_element;  // multiply by the upstream tensor first
+
+  // `shared` is the upstream constant if there is one, else 1.
+  FGAN_INLINE Scaling(const Segment& segment, T shared) {
+    const double quotient = double(shared) / segment.divisor;
+    const Access access = segment.upstream.access;
+    per_element = access == Access::kDense || access == Access::kStrided ||
+                  (shared != 0 && magnitude(quotient) < double(Format<T>::kMin));
+    gain = T(per_element ? 1 / segment.divisor : quotient);
+  }
+};
+
+// A term of float logits overflows as a float does, even where it is computed in double.
+template <class V>
+FGAN_INLINE V overflow_as_float(V term) {
+  return magnitude(term) > double(Format<float>::kMax) ? term * kInfinity : term;
+}
+
 // One call of a kernel, computed in T.
 template <class T>
 struct Job {
   Term<T> terms[2];  // by Segment::side
   T threshold;       // for statistics: logits above it are classed as real
+
+  int cost() const { return std::max(cost_of(terms[0]), cost_of(terms[1])); }
 };
 
 }  // namespace fgan

@@ -79,14 +79,13 @@ void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, in
   const auto apply = order == 0   ? apply_term<0, T>
                      : order == 1 ? apply_term<1, T>
                                   : apply_term<2, T>;
-  Block<T> logits, weights, upstreams, terms;
+  Block<T> logits, factors, terms;
 
-  const Access upstream = segment.upstream.access;
   const bool weighted = segment.weight.access != Access::kAbsent;
-  const bool varies = upstream != Access::kAbsent && upstream != Access::kConstant;
-  const T shared =
-      upstream == Access::kConstant ? *stage(segment, segment.upstream, 0, 1, upstreams.data) : 1;
-  const T gain = T(double(shared) / segment.divisor);
+  const bool constant = segment.upstream.access == Access::kConstant;
+  const Scaling<T> scaling(segment,
+                           constant ? *stage(segment, segment.upstream, 0, 1, factors.data) : 1);
+  const V gain = splat<V>(scaling.gain);
 
   for (int64_t at = begin; at < end; at += kBlock) {
     const int count = block_length(at, end);
@@ -94,22 +93,23 @@ void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, in
     const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
     T* result = direct ? static_cast<T*>(out) : terms.data;
     const T* v = stage(segment, segment.logits, at, count, logits.data);
-    if (!weighted && !varies) {
-      apply(term, v, gain, result, count);
+    const auto staged = [&](const Operand& operand) {
+      return stage(segment, operand, at, count, factors.data);
+    };
+    if (!weighted && !scaling.per_element) {
+      apply(term, v, scaling.gain, result, count);
     } else {
       apply(term, v, 1, terms.data, count);
-      const T* w = weighted ? stage(segment, segment.weight, at, count, weights.data) : nullptr;
-      const T* g = varies ? stage(segment, segment.upstream, at, count, upstreams.data) : nullptr;
-      if (!varies) {
+      if (scaling.per_element) {
+        const V last = weighted ? splat<V>(1) : gain;
         transform(
-            result, count, [&](V y, V weight) { return weigh(y, weight, splat<V>(gain)); },
-            terms.data, w);
-      } else if (!weighted) {
-        transform(result, count, [&](V y, V up) { return y * (up * gain); }, terms.data, g);
-      } else {
+            weighted ? terms.data : result, count, [&](V y, V up) { return y * up * last; },
+            terms.data, staged(segment.upstream));
+      }
+      if (weighted) {
         transform(
-            result, count, [&](V y, V weight, V up) { return weigh(y, weight, up * gain); },
-            terms.data, w, g);
+            result, count, [&](V y, V weight) { return weigh(y, weight, gain); }, terms.data,
+            staged(segment.weight));
       }
     }
     if (!direct) narrow(result, out, segment.out_dtype, count);
@@ -178,6 +178,11 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
     const int count = block_length(at, end);
     const T* v = stage(segment, segment.logits, at, count, logits.data);
     apply_term<0>(job.terms[segment.side], v, T(1), terms.data, count);
+    if constexpr (!kIsFloat<T>) {
+      if (segment.logits.dtype != Dtype::kFloat64) {
+        transform(terms.data, count, [](V y) { return overflow_as_float(y); }, terms.data);
+      }
+    }
     if (segment.weight.access != Access::kAbsent) {
       transform(
           terms.data, count, [](V y, V weight) { return weigh(y, weight, splat<V>(1)); },

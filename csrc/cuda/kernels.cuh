@@ -21,6 +21,9 @@ struct Batch {
   int count;
 };
 
+static_assert(sizeof(Batch<double>) + sizeof(Results) + sizeof(void*) <= 4096,
+              "the limit on kernel parameters before CUDA 12.1");
+
 // y[i] = f(v[i])
 template <int Unroll, class T, class F>
 __device__ __forceinline__ void transform(T (&v)[kPerLane], T (&y)[kPerLane], F f) {
@@ -141,38 +144,34 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
     const Term<T>& term = batch.job.terms[segment.side];
     Deal deal(batch, s);
     if (deal.first >= deal.end) continue;
-    const Access upstream = segment.upstream.access;
-    const T shared = upstream == Access::kConstant ? read<T>(segment.upstream, 0) : T(1);
-    const T gain = T(double(shared) / segment.divisor);
-    const bool uniform = upstream == Access::kAbsent || upstream == Access::kConstant;
-    if (uniform) {
+    const bool constant = segment.upstream.access == Access::kConstant;
+    const Scaling<T> scaling(segment, constant ? read<T>(segment.upstream, 0) : T(1));
+    if (!scaling.per_element) {
       if_usual<Order>(segment, term, [&]<class Codec>(Codec, const auto& shape) {
-        stream_map<Order, Codec>(segment, shape, float(gain), deal);
+        stream_map<Order, Codec>(segment, shape, float(scaling.gain), deal);
       });
     }
 
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane] = {}, y[kPerLane] = {}, factor[kPerLane] = {};
+      T v[kPerLane] = {}, y[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
       apply_term<Order>(term, v, y);
-      if (uniform) {
+      if (scaling.per_element) {
+        T upstream[kPerLane] = {};
+        lane.load(segment.upstream, deal.ahead(), upstream);
         FGAN_UNROLL(kPerLane)
-        for (T& x : factor) x = gain;
-      } else {
-        lane.load(segment.upstream, deal.ahead(), factor);
-        FGAN_UNROLL(kPerLane)
-        for (T& x : factor) x *= gain;
+        for (int i = 0; i < kPerLane; ++i) y[i] *= upstream[i];
       }
       if (segment.weight.access == Access::kAbsent) {
         FGAN_UNROLL(kPerLane)
-        for (int i = 0; i < kPerLane; ++i) y[i] *= factor[i];
+        for (T& x : y) x *= scaling.gain;
       } else {
         T weight[kPerLane] = {};
         lane.load(segment.weight, deal.ahead(), weight);
         FGAN_UNROLL(kPerLane)
-        for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], factor[i]);
+        for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], scaling.gain);
       }
       lane.store(y);
     }
@@ -249,6 +248,10 @@ __global__ void __launch_bounds__(kThreads,
       T v[kPerLane] = {}, y[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
       apply_term<0>(term, v, y);
+      if constexpr (!kIsFloat<T>) {
+        FGAN_UNROLL(kPerLane)
+        for (T& x : y) x = segment.logits.dtype == Dtype::kFloat64 ? x : overflow_as_float(x);
+      }
       if constexpr (Channels > 1) {
         accumulate(tally.logits, v);
         int correct = 0;

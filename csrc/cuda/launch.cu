@@ -8,13 +8,12 @@
 namespace fgan::cuda {
 namespace {
 
-// Up to here one block finishes sooner than a second launch and its scratch could be arranged.
-constexpr int64_t kOneBlockElements = 65536;
-
-bool fits_one_block(std::span<const Segment> segments) {
+// Whether one block finishes sooner than a second launch and its scratch could be arranged.
+template <class T>
+bool fits_one_block(const Job<T>& job, std::span<const Segment> segments) {
   int64_t elements = 0;
   for (const Segment& segment : segments) elements += segment.size;
-  return segments.size() <= kBatch && elements <= kOneBlockElements;
+  return segments.size() <= kBatch && elements <= std::max(16384, 65536 / job.cost());
 }
 
 // Calls visit(segments, blocks) for each launch. The grid is never larger than what the device
@@ -46,7 +45,7 @@ template <int Channels, class T>
 void sum_channels(const Job<T>& job, std::span<const Segment> segments, const Results& results,
                   void* scratch, const Queue& queue) {
   const auto kernel = sum_kernel<Channels, T>;
-  if (fits_one_block(segments)) {
+  if (fits_one_block(job, segments)) {
     return launch(kernel, 1, kThreads, queue.stream, deal(job, segments, 1), nullptr, results);
   }
   auto* partials = static_cast<Totals<Channels>*>(scratch);
@@ -72,8 +71,8 @@ void Launcher<T>::map(const Job<T>& job, int order, std::span<const Segment> seg
 }
 
 template <class T>
-size_t Launcher<T>::scratch_bytes(std::span<const Segment> segments) const {
-  if (fits_one_block(segments)) return 0;
+size_t Launcher<T>::scratch_bytes(const Job<T>& job, std::span<const Segment> segments) const {
+  if (fits_one_block(job, segments)) return 0;
   size_t partials = 0;
   for_each_launch(segments, queue,
                   [&](std::span<const Segment>, int blocks) { partials += blocks; });

@@ -18,7 +18,7 @@ struct Launcher {
   void map(const Job<T>& job, int order, std::span<const Segment> segments) const;
 
   // The device memory that sum() needs; none when one block does all the work.
-  size_t scratch_bytes(std::span<const Segment> segments) const;
+  size_t scratch_bytes(const Job<T>& job, std::span<const Segment> segments) const;
 
   void sum(const Job<T>& job, bool stats, std::span<const Segment> segments, const Results& results,
            void* scratch) const;

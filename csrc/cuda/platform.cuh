@@ -17,9 +17,10 @@ void launch(void (*kernel)(Parameters...), int blocks, int threads, void* stream
             const Arguments&... arguments) {
   kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
   if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    throw std::runtime_error(
-        std::string("fgan_ops could not launch a CUDA kernel: ") + cudaGetErrorString(error) +
-        ". If it was not built for this GPU, reinstall with TORCH_CUDA_ARCH_LIST naming it.");
+    const bool unbuilt = error == cudaErrorNoKernelImageForDevice;
+    throw std::runtime_error(std::string("fgan_ops could not launch a CUDA kernel: ") +
+                             cudaGetErrorString(error) +
+                             (unbuilt ? ". Reinstall with this GPU in TORCH_CUDA_ARCH_LIST." : ""));
   }
 }
 

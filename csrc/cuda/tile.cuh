@@ -88,7 +88,13 @@ struct Packets {
   __device__ __forceinline__ void store(Stored* first) const {
     FGAN_UNROLL(kPackets)
     for (int p = 0; p < kPackets; ++p) {
-      *reinterpret_cast<Packet<Stored>*>(first + step(p * kPacket)) = packet[p];
+      // nvcc splits the store of any other aggregate into elements.
+      using Word = std::conditional_t<sizeof(Stored) == 2, uint2, uint4>;
+      struct Words {
+        Word word[sizeof(Packet<Stored>) / sizeof(Word)];
+      };
+      Word* to = reinterpret_cast<Word*>(first + step(p * kPacket));
+      for (const Word word : reinterpret<Words>(packet[p]).word) *to++ = word;
     }
   }
 
@@ -172,7 +178,7 @@ struct Lane {
           packets.encode(y);
           return packets.store(data);
         }
-        // Unrolled, this would be merged with the stores above, and split them into elements.
+
         FGAN_UNROLL(1)
         for (int i = 0; i < kPerLane && holds(i); ++i) {
           data[step(i)] = Codec::encode(y[0]);

@@ -4,6 +4,7 @@
 // The node is written as torch's generated ones are, because torch::autograd::Function has no
 // forward mode and raises under torch.func.
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
@@ -27,6 +28,10 @@ struct Arguments {
   TensorList upstream;
   int64_t order;
   Spec spec;
+
+  bool needs_gradient(size_t i) const {
+    return logits[i].requires_grad() || (!upstream.empty() && upstream[i].requires_grad());
+  }
 
   // factors[i] weight[i] term^(order + raise)(logits[i]) in one call, skipping and leaving
   // undefined those whose factor is undefined.
@@ -107,9 +112,13 @@ class FganLossBackward : public ag::TraceableFunction {
         weight_count_(int64_t(arguments.weights.size())) {
     set_next_edges(ag::collect_next_edges(arguments.logits, arguments.upstream));
     saved_.reserve(count_ + weight_count_ + arguments.upstream.size());
-    for (const Tensor& logits : arguments.logits) saved_.emplace_back(logits, false);
-    for (int64_t i = 0; i < weight_count_; ++i)
-      saved_.emplace_back(arguments.weights.get(i), false);
+    for (int64_t i = 0; i < count_; ++i) {
+      saved_.emplace_back(arguments.needs_gradient(i) ? arguments.logits[i] : Tensor(), false);
+    }
+    for (int64_t i = 0; i < weight_count_; ++i) {
+      saved_.emplace_back(arguments.needs_gradient(i) ? arguments.weights.get(i) : std::nullopt,
+                          false);
+    }
     for (const Tensor& upstream : arguments.upstream) saved_.emplace_back(upstream, false);
   }
 
@@ -180,12 +189,19 @@ class FganLossBackward : public ag::TraceableFunction {
     const auto wanted = packed.unpack<std::vector<bool>>();
     Constants constants;
     std::apply([&]<class... T>(T&... x) { ((x = packed.unpack<T>()), ...); }, constants);
-    return std::apply(
+    Tensors results = std::apply(
         [&](int64_t count, int64_t weight_count, int64_t order, FGAN_SPEC_PARAMETERS) {
           return backward(incoming, tensors, count, weight_count, order, {FGAN_SPEC_ARGUMENTS()},
                           [&](size_t i) { return bool(wanted[i]); });
         },
         constants);
+    // The compiled graph may add these to other gradients, so none may be missing.
+    const size_t count = std::get<0>(constants), weight_count = std::get<1>(constants);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (wanted[i] && !results[i].defined())
+        results[i] = at::zeros_like(tensors[i < count ? i : i + weight_count]);
+    }
+    return results;
   }
 
   template <class Wanted>
@@ -231,6 +247,8 @@ void check_differentiable(const Arguments& arguments) {
   }
   for (size_t i = 0; i < arguments.weights.size(); ++i) {
     const std::optional<Tensor> weight = arguments.weights.get(i);
+    TORCH_CHECK_TYPE(!weight || !weight->is_nested(), name(i, true),
+                     " must not be a nested tensor");
     TORCH_CHECK_VALUE(!weight || !(weight->requires_grad() || ag::isFwGradDefined(weight)),
                       name(i, true),
                       " requires grad, but weights are constants; pass a detached tensor, or use "
@@ -241,7 +259,10 @@ void check_differentiable(const Arguments& arguments) {
 void record(const Arguments& arguments, TensorList outputs) {
   if (!ag::compute_requires_grad(arguments.logits, arguments.upstream)) return;
   const auto node = make_node(arguments);
-  for (const Tensor& output : outputs) ag::set_history(output, node);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ag::set_history(outputs.size() == 1 || arguments.needs_gradient(i) ? outputs[i] : Tensor(),
+                    node);
+  }
 }
 
 bool has_tangent(TensorList tensors) {

@@ -50,7 +50,7 @@ template <class T, class Work>
 void for_each_tile(const Job<T>& job, const Tiles& tiles, Work work) {
   int64_t elements = 0;
   for (const Tile& tile : tiles) elements += tile.end - tile.begin + 1;
-  const int64_t grain = kGrain / std::max(cost(job.terms[0]), cost(job.terms[1]));
+  const int64_t grain = kGrain / job.cost();
   const int64_t shares = std::max<int64_t>(1, elements / grain);
   at::parallel_for(0, shares, 1, [&](int64_t first, int64_t last) {
     const int64_t from = first * grain, to = last == shares ? elements : last * grain;

@@ -36,7 +36,7 @@ class Cuda {
     call.with_job([&]<class T>(const Job<T>& job) {
       const cuda::Launcher<T> launcher{queue_};
       // Torch's allocator is ordered by stream and aware of graphs, so this may be freed at once.
-      const int64_t bytes = int64_t(launcher.scratch_bytes(segments));
+      const int64_t bytes = int64_t(launcher.scratch_bytes(job, segments));
       const Tensor scratch =
           bytes ? at::empty({bytes}, at::device(device_).dtype(at::kByte)) : Tensor();
       launcher.sum(job, scalars.size() > 1, segments, call.results(scalars),

@@ -130,7 +130,7 @@ def check_agreement(steps: dict[str, Callable[[], list[Tensor]]], leaves: Sequen
         for x, y in zip(found, expected, strict=True):
             # Wide enough for the peers, which cancel in the tails and sum in float32.
             tolerance = max(2e-3, 2 * torch.finfo(y.dtype).eps)
-            floor = tolerance * max(float(y.abs().max()) / 100, 1e-2 if y.dim() == 0 else 1e-30)
+            floor = tolerance / 100 * max(float(y.abs().max()), 1 / y.numel())
             torch.testing.assert_close(
                 x,
                 y,

@@ -149,7 +149,7 @@ struct OnCpu {
     }
   }
 
-  size_t scratch_bytes(std::span<const Segment>) const { return 0; }
+  size_t scratch_bytes(const Job<T>&, std::span<const Segment>) const { return 0; }
 
   void sum(const Job<T>& job, bool stats, std::span<const Segment> segments, const Results& results,
            void*) const {
@@ -194,7 +194,7 @@ class Case {
   bool is_small() const {
     int64_t elements = 0;
     for (const Segment& segment : segments_) elements += segment.size;
-    return segments_.size() <= 16 && elements <= 65536;
+    return segments_.size() <= 16 && elements <= 16384;
   }
 
   template <class Device>
@@ -237,7 +237,7 @@ class Case {
     const size_t real = inputs_.size() / 2;
     Results results{{}, Dtype::kFloat64, {double(real), double(inputs_.size() - real)}};
     for (int c = 0; c < kStatsChannels; ++c) results.data[c] = &found[c];
-    std::vector<char> scratch(device.scratch_bytes(segments_));
+    std::vector<char> scratch(device.scratch_bytes(job_, segments_));
     device.sum(job_, stats_, segments_, results, scratch.data());
 
     for (size_t s = 0; s < inputs_.size(); ++s) {

@@ -17,6 +17,13 @@
 #define __shared__ static
 #define FGAN_UNROLL(count)
 
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
 struct Index {
   unsigned x;
 };
