@@ -94,5 +94,6 @@ def _terms_of_batched_gradients(
 
 _library = torch.library.Library("fgan_ops", "IMPL")
 _library.impl("terms", _terms_of_batched_gradients, "Batched")
-for _name, _rule in {"total": _total, "terms": _terms, "stats": _stats}.items():
+_RULES: dict[str, Any] = {"total": _total, "terms": _terms, "stats": _stats}
+for _name, _rule in _RULES.items():
     torch.library.register_vmap(f"fgan_ops::{_name}", _rule, lib=_library)

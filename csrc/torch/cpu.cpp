@@ -45,18 +45,22 @@ Tiles cut(std::span<const Segment> segments) {
 // Float elements of a closed form that pay for waking one more thread.
 constexpr int64_t kGrain = 16384;
 
-// Calls work(tile index) for every tile. Threads get equal numbers of elements, not of tiles.
+// Calls work(tile index) for every tile. One side can cost twenty times the other, so each thread
+// takes the same share of both, counted in elements.
 template <class T, class Work>
 void for_each_tile(const Job<T>& job, const Tiles& tiles, Work work) {
-  int64_t elements = 0;
-  for (const Tile& tile : tiles) elements += tile.end - tile.begin + 1;
-  const int64_t grain = kGrain / job.cost();
-  const int64_t shares = std::max<int64_t>(1, elements / grain);
+  const auto length = [](const Tile& tile) { return tile.end - tile.begin + 1; };
+  int64_t on_side[2] = {};
+  for (const Tile& tile : tiles) on_side[tile.segment->side] += length(tile);
+  const int64_t shares =
+      std::clamp<int64_t>((on_side[0] + on_side[1]) * job.cost() / kGrain, 1, 1024);
   at::parallel_for(0, shares, 1, [&](int64_t first, int64_t last) {
-    const int64_t from = first * grain, to = last == shares ? elements : last * grain;
-    int64_t at = 0;
-    for (size_t t = 0; t < tiles.size() && at < to; at += tiles[t].end - tiles[t].begin + 1, ++t) {
-      if (at >= from) work(t);
+    int64_t before[2] = {};
+    for (size_t t = 0; t < tiles.size(); ++t) {
+      const int side = tiles[t].segment->side;
+      const int64_t share = (before[side] + length(tiles[t]) / 2) * shares / on_side[side];
+      before[side] += length(tiles[t]);
+      if (share >= first && share < last) work(t);
     }
   });
 }
