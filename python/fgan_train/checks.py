@@ -23,7 +23,7 @@ def require_positive(**values: float | None) -> None:
             raise ValueError(f"{name} must be positive and finite, not {value}")
 
 
-def as_rows(name: str, samples: Samples, *, at_least: int, finite: bool = True) -> Tensor:
+def as_rows(name: str, samples: Samples, *, at_least: int) -> Tensor:
     """`samples` as a floating-point matrix with one flattened sample a row."""
     if not isinstance(samples, Tensor):
         array = np.asarray(samples)
@@ -40,7 +40,7 @@ def as_rows(name: str, samples: Samples, *, at_least: int, finite: bool = True) 
         raise ValueError(f"{name} has no columns")
     wide = samples.dtype in (torch.float64, torch.int64, torch.int32)
     rows = samples.reshape(count, -1).to(torch.float64 if wide else torch.float32)
-    if finite and not (good := rows.detach().isfinite().all(1)).all():
+    if not (good := rows.detach().isfinite().all(1)).all():
         bad = (~good).nonzero().flatten()
         raise ValueError(
             f"{name} has NaN or infinite values in {len(bad)} of {count} rows, "
@@ -49,11 +49,9 @@ def as_rows(name: str, samples: Samples, *, at_least: int, finite: bool = True) 
     return rows
 
 
-def as_two_sets(*, at_least: int, finite: bool = True, **sets: Samples) -> tuple[Tensor, Tensor]:
+def as_two_sets(*, at_least: int, **sets: Samples) -> tuple[Tensor, Tensor]:
     """Two named sets of samples as matrices of one width, dtype and device."""
-    first, second = (
-        as_rows(name, samples, at_least=at_least, finite=finite) for name, samples in sets.items()
-    )
+    first, second = (as_rows(name, samples, at_least=at_least) for name, samples in sets.items())
     if first.shape[1] != second.shape[1]:
         raise ValueError(
             f"{' and '.join(sets)} differ in width: {first.shape[1]} and {second.shape[1]} columns"
