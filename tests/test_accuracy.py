@@ -222,3 +222,21 @@ def test_lower_instruction_sets(capability, kernels):
         "not instruction_sets and not cuda and not property",
         env=environment,
     )
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="needs AVX-512")
+def test_instruction_sets_with_fma_give_the_same_bits(tmp_path):
+    # So the exhaustive sweep of one speaks for the other.
+    v = torch.cat([spread(20_000), torch.linspace(-180, 180, 20_000)])
+    torch.save((v, CURVES), tmp_path / "cases.pt")
+    code = """
+import torch, fgan_ops
+v, curves = torch.load("cases.pt")
+terms = torch.ops.fgan_ops.terms
+cases = [(order, False, *curve, 0, False) for curve in curves for order in range(3)]
+torch.save([terms([v], [], [], *case)[0] for case in cases], fgan_ops._C.instruction_set())
+"""
+    for capability in ("avx2", "avx512"):
+        run_python("-c", code, cwd=tmp_path, env={**os.environ, "ATEN_CPU_CAPABILITY": capability})
+    found, expected = (torch.load(tmp_path / name) for name in ("avx2", "avx512"))
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)

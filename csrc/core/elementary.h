@@ -19,7 +19,7 @@ inline constexpr T kRounder = T(3) * T(uint64_t{1} << (Format<T>::kMantissaBits 
 // e^x = 2^n (1 + rest), with |rest| < 0.42.
 template <class V>
 struct Reduced {
-  V rest;
+  V rest, n;
   Bits<V> biased;  // n + bias in the low bits
 };
 
@@ -31,7 +31,7 @@ FGAN_INLINE Reduced<V> reduce(int bias, V hi, Lo... lo) {
   const V shifted = mul_add((hi + ... + lo), T(1 / kLn2), rounder);
   const V n = shifted - rounder;
   const V r = mul_add(n, -Format<T>::kLn2Lo, (mul_add(n, -Format<T>::kLn2Hi, hi) + ... + lo));
-  return {mul_add(r * r, expm1_tail(r), r), bits_of(shifted)};
+  return {mul_add(r * r, expm1_tail(r), r), n, bits_of(shifted)};
 }
 
 // e^-|x| to 1 ULP, or zero where that is subnormal.
@@ -50,24 +50,24 @@ class Exponential {
   using F = Format<T>;
 
  public:
-  FGAN_INLINE explicit Exponential(V x) : x_(x) { split(reduce(2 * F::kBias, bounded(x))); }
+  FGAN_INLINE explicit Exponential(V x) : x_(x), e_(reduce(2 * F::kBias, bounded(x))) {}
 
   // e^(hi + lo), without the rounding of that sum.
   FGAN_INLINE Exponential(V hi, V lo) : x_(hi + lo) {
     const auto inside = magnitude(x_) < F::kExpLimit;
-    split(reduce(2 * F::kBias, inside ? hi : bounded(x_), inside ? lo : V{}));
+    e_ = reduce(2 * F::kBias, inside ? hi : bounded(x_), inside ? lo : V{});
   }
 
   // gain e^x, to 1.5 ULP.
   template <class Gain>
   FGAN_INLINE V times(Gain gain) const {
-    return mul_add(rest_, gain, gain) * lower_ * upper_;
+    return scaled(mul_add(e_.rest, gain, gain));
   }
 
   // e^x - 1 to 2.2 ULP, for x up to log(max) - 1.
   FGAN_INLINE V minus_one() const {
-    const V power = lower_ * upper_;
-    return mul_add(power, rest_, power - 1);
+    const V power = scaled(splat<V>(1));
+    return mul_add(power, e_.rest, power - 1);
   }
 
   // gain (e^x - 1), for any x.
@@ -76,14 +76,17 @@ class Exponential {
  private:
   FGAN_INLINE static V bounded(V x) { return at_most(at_least(x, -F::kExpLimit), F::kExpLimit); }
 
-  FGAN_INLINE void split(Reduced<V> e) {
-    rest_ = e.rest;
-    lower_ = power_of_two<V>(e.biased >> 1);
-    upper_ = power_of_two<V>(e.biased - (e.biased >> 1));
+  // y 2^n, in two halves so that each is a normal number. AVX-512 does the same in one step.
+  FGAN_INLINE V scaled(V y) const {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(V) == 64 && kIsFloat<V>) return _mm512_maskz_scalef_ps(0xffff, y, e_.n);
+    if constexpr (sizeof(V) == 64 && !kIsFloat<V>) return _mm512_maskz_scalef_pd(0xff, y, e_.n);
+#endif
+    return y * power_of_two<V>(e_.biased >> 1) * power_of_two<V>(e_.biased - (e_.biased >> 1));
   }
 
-  V x_, rest_;
-  V lower_, upper_;  // the two halves of 2^n
+  V x_;
+  Reduced<V> e_;
 };
 
 // log(1 + x) for x in [0, 1], to 1.5 ULP.

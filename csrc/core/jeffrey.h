@@ -17,14 +17,15 @@ struct JeffreyRoot {
     const V left = at_least(-rough_log(mul_add(rough_log(y), -0.82, y)), -Format<T>::kLogMax);
     const V middle = v * mul_add(v, jeffrey_guess_tail(v), 0.5);
     d = v < -3 ? left : v > 5 ? v - 1 : middle;
-    refine(v);
-    if constexpr (!kIsFloat<V>) refine(v);
+    refine<true>(v);
+    if constexpr (!kIsFloat<V>) refine<false>(v);
     d = is_finite(v) ? d : v;
     residual = is_finite(v) ? residual : V{};
   }
 
  private:
-  // Newton's step h, extended by series reversion to leave an error of at most h^5 / 5.
+  // Newton's step h leaves an error of h^2 / 2, or when extended by series reversion, h^5 / 5.
+  template <bool Extended>
   FGAN_INLINE void refine(V v) {
     using T = Scalar<V>;
     const Exponential<V> e(-d);
@@ -32,7 +33,8 @@ struct JeffreyRoot {
     const V h = ((v - d) + m) / (2 + m), t = 1 - 1 / (2 + m);
     const V cubic = mul_add(t, 0.5, -1. / 6);
     const V quartic = polynomial(t, T(1. / 24), T(-5. / 12), T(5. / 8));
-    const V step = mul_add(h * t * h, mul_add(h, mul_add(h, quartic, cubic), 0.5), h);
+    const V step =
+        !Extended ? h : mul_add(h * t * h, mul_add(h, mul_add(h, quartic, cubic), 0.5), h);
     const V refined = d + step;
     residual = (d - refined) + step;
     d = refined;

@@ -176,6 +176,7 @@ FGAN_INLINE V at_least(V x, Bound bound) {
   const V low = splat<V>(bound);
 #if defined(__AVX512F__)
   if constexpr (sizeof(V) == 64 && kIsFloat<V>) return _mm512_maskz_max_ps(0xffff, low, x);
+  if constexpr (sizeof(V) == 64 && !kIsFloat<V>) return _mm512_maskz_max_pd(0xff, low, x);
 #elif defined(__FMA__) && !defined(__CUDACC__)
   if constexpr (sizeof(V) == 32 && kIsFloat<V>) return _mm256_max_ps(low, x);
 #elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
@@ -192,6 +193,7 @@ FGAN_INLINE V at_most(V x, Bound bound) {
   const V high = splat<V>(bound);
 #if defined(__AVX512F__)
   if constexpr (sizeof(V) == 64 && kIsFloat<V>) return _mm512_maskz_min_ps(0xffff, high, x);
+  if constexpr (sizeof(V) == 64 && !kIsFloat<V>) return _mm512_maskz_min_pd(0xff, high, x);
 #elif defined(__FMA__) && !defined(__CUDACC__)
   if constexpr (sizeof(V) == 32 && kIsFloat<V>) return _mm256_min_ps(high, x);
 #elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800

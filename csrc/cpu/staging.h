@@ -114,9 +114,9 @@ template <class T>
 void narrow(const T* from, void* to, Dtype dtype, int count) {
   const auto halves = [&](auto encode) {
     const auto floats = [&](int i) {
-      Floats x;
-      for (int lane = 0; lane < kStep; ++lane) x[lane] = float(from[i + lane]);
-      return x;
+      Step<T> x;  // not through load(): it may be wider than a register
+      memcpy(&x, from + i, sizeof(x));
+      return __builtin_convertvector(x, Floats);
     };
     uint16_t* words = static_cast<uint16_t*>(to);
     int i = 0;

@@ -7,6 +7,7 @@
 
 #include "core/partition.h"
 #include "cpu/kernels.h"
+#include "cpu/pages.h"
 #include "torch/backend.h"
 
 namespace fgan {
@@ -77,10 +78,13 @@ struct Cpu {
   }
 
   void map(Call& call, int order, TensorList outputs) const {
-    const Tiles tiles = cut(call.describe(outputs));
+    const auto segments = call.describe(outputs);
+    const Tiles tiles = cut(segments);
+    const bool fresh = std::ranges::any_of(segments, cpu::lacks_pages);
     call.with_job([&]<class T>(const Job<T>& job) {
       const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).map;
       for_each_tile(job, tiles, [&](size_t t) {
+        if (fresh) cpu::request_pages(*tiles[t].segment, tiles[t].begin, tiles[t].end);
         kernel(job, order, *tiles[t].segment, tiles[t].begin, tiles[t].end);
       });
     });
