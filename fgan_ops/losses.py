@@ -39,10 +39,10 @@ def _ops(tensors: list[Any]) -> Any:
 
 
 def _tensors(side: Side | None, argument: str) -> list[Tensor]:
+    if side is None:  # first, since isinstance(x, Tensor) is slow when it fails
+        return []
     if isinstance(side, Tensor):
         return [side]
-    if side is None:
-        return []
     items = side if isinstance(side, (list, tuple)) else [side]
     for item in items:
         if not isinstance(item, Tensor):
@@ -135,7 +135,7 @@ def conjugate_loss(
     loss), or (v - y)^2 for `least_squares`.
     """
     # The usual call makes no Python call that it can avoid: each costs 1% of a small loss.
-    if isinstance(real, Tensor) and isinstance(fake, Tensor):
+    if type(real) is Tensor and type(fake) is Tensor:
         logits, split = [real, fake], 1
     else:
         logits = _tensors(real, "real")

@@ -33,7 +33,9 @@ class GANLoss(nn.Module):
         conjugate_loss(nothing, None, divergence, real_label=real_label, fake_label=fake_label)
 
     def forward(self, logits: Side, target_is_real: bool, is_disc: bool | None = None) -> Tensor:
-        if isinstance(target_is_real, Tensor) or target_is_real not in (True, False):
+        if type(target_is_real) is not bool and (
+            isinstance(target_is_real, Tensor) or target_is_real not in (0, 1)
+        ):
             raise TypeError(
                 f"target_is_real must be True or False, got {type(target_is_real).__name__}"
             )

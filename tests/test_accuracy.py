@@ -64,6 +64,37 @@ def test_float32_dense(name, role, device):
     accuracy.check_curve(kernel_derivatives(name, role, v.to(device)), name, role, v)
 
 
+# From bench/sweep.py.
+WORST_INPUTS = {
+    "kl": [38.4284096],
+    "reverse_kl": [-26.730072, 2.98023224e-08],
+    "pearson": [-1.99965465, -5.96046448e-08],
+    "neyman": [-53.460144, -26.730072, -0.782207608, -0.391103804],
+    "hellinger": [-26.730072, -0.391103804, 0.391103804, 26.730072],
+    "js": [-4.1572938, -0.00388503307, 0.00388503307, 4.1572938],
+    "gan": [-4.1572938, -0.0227556527, 0.0227556527, 4.1572938],
+    "total_variation": [2.76922178, 4.50509071],
+    "least_squares": [1.08446687e-19, 2.98023224e-08, 0.293011874],
+    "hinge": [-2.98023224e-08, 2.98023224e-08],
+    "jeffrey": [-24698218.0, -3122.90723],
+    "weighted_js:0.1": [-0.00779881794, -0.000777632173, -0.00048825104, 1.21518016],
+    "weighted_js:0.3": [-0.00641740952, -0.000988995656, -0.00048825104, 0.856503248],
+    "weighted_js:0.5": [-0.00779881794, -0.00696608704, -0.00048825104, 0.40724197],
+    "weighted_js:0.9": [-0.00915847719, -0.00779881794, -0.00347605813, -0.00048825104],
+    "alpha:-1": [-0.00536337262, -0.000898915867, -0.00068280095, -0.00048825104],
+    "alpha:0.5": [-0.0558183454, -0.0377818644, -0.0297453124, -0.00048825104],
+    "alpha:1.5": [0.828499675, 0.828586936],
+    "alpha:3": [0.207303375, 0.511817873],
+}
+
+
+@pytest.mark.parametrize("role", ["activation", "conjugate"])
+@pytest.mark.parametrize("name", WORST_INPUTS)
+def test_worst_inputs(name, role, device):
+    v = torch.tensor(WORST_INPUTS[name])
+    accuracy.check_curve(kernel_derivatives(name, role, v.to(device)), name, role, v)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(("name", "role"), CURVES)
 def test_every_half_value(name, role, dtype, device):

@@ -78,13 +78,11 @@ struct Cpu {
   }
 
   void map(Call& call, int order, TensorList outputs) const {
-    const auto segments = call.describe(outputs);
-    const Tiles tiles = cut(segments);
-    const bool fresh = std::ranges::any_of(segments, cpu::lacks_pages);
+    const Tiles tiles = cut(call.describe(outputs));
     call.with_job([&]<class T>(const Job<T>& job) {
       const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).map;
       for_each_tile(job, tiles, [&](size_t t) {
-        if (fresh) cpu::request_pages(*tiles[t].segment, tiles[t].begin, tiles[t].end);
+        cpu::request_output_pages(*tiles[t].segment, tiles[t].begin, tiles[t].end);
         kernel(job, order, *tiles[t].segment, tiles[t].begin, tiles[t].end);
       });
     });
