@@ -104,14 +104,15 @@ PAIRS = {
 
 
 def true_values(p: Distribution, q: Distribution) -> dict[str, float]:
-    """From the exact densities at 2 million draws. NaN where that mean does not settle."""
+    """From the exact densities at 2 million draws. NaN if unsettled, or probably infinite."""
     x = torch.cat([p.sample((10**6,)), q.sample((10**6,))])
     d = (p.log_prob(x) - q.log_prob(x)).double().clamp(-300, 300)
     values = {"total_variation": float((d / 2).tanh().abs().mean())}
     for name in {*TARGETED, *OTHERS} - {*values}:
         terms = 2 * (d.sigmoid() * activation_at(d, name) - (-d).sigmoid() * conjugate_at(d, name))
         settled = terms.std() / math.sqrt(len(terms)) <= 0.02 * terms.mean().abs()
-        values[name] = float(terms.mean()) if settled else math.nan
+        finite = terms[(d.abs() == 300) & (terms > 100)].sum() <= 0.01 * terms.sum().abs()
+        values[name] = float(terms.mean()) if settled and finite else math.nan
     return values
 
 

@@ -95,7 +95,7 @@ if __name__ == "__main__":
     parser.add_argument("experiment", choices=["mixture", "mnist", "photos"])
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--out", type=Path, default=Path("runs"))
-    parser.add_argument("--steps", type=int, help="by default 10,000 on MNIST and 4,500 on photos")
+    parser.add_argument("--steps", type=int, help="by default 10,000 on MNIST and 3,500 on photos")
     options = parser.parse_args()
     if options.experiment == "mixture":
         table_3()
@@ -104,4 +104,4 @@ if __name__ == "__main__":
     elif options.experiment == "mnist":
         table_4(options.data, options.out, options.steps or 10_000)
     else:
-        photos(options.data, options.out, options.steps or 4500)
+        photos(options.data, options.out, options.steps or 3500)

@@ -20,7 +20,7 @@ from fgan_train import Trainer, networks, parzen_log_likelihood
 from fgan_train.benchmark import time_interleaved
 
 BATCH = 64
-CYCLE = 16  # Steps from one penalty to the next.
+CYCLE = 4  # Steps from one penalty to the next.
 
 
 def conventional_step(generator: nn.Module, critic: nn.Module, real: Tensor) -> Callable[[], None]:
@@ -67,7 +67,7 @@ def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
         "single step, minimax, float32": {"penalty": None, "mode": "minimax"},
         "single step, bfloat16": {"penalty": None, "autocast": True},
         "single step, minimax, bfloat16": {"penalty": None, "autocast": True, "mode": "minimax"},
-        "single step, bfloat16, R1 (fgan train)": {"autocast": True, "penalty_every": CYCLE},
+        "single step, bfloat16, R1 (fgan train)": {"autocast": True},
     }
     if compiled:
         for name in ("single step, bfloat16", "single step, minimax, bfloat16"):

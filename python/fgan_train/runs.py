@@ -17,21 +17,20 @@ from .checks import require_choice
 from .data import Encoding, Source, open_source
 from .images import RUN_CONFIG, ImageFolder
 from .methods import DistanceTrainer, VAETrainer
+from .penalties import PENALTIES
 from .randomness import seeded
 from .ranks import resolve_device
 from .trainer import Trainer
 
 ADVERSARIAL_SETTINGS = (
-    *(
-        "divergence",
-        "update",
-        "critic_steps",
-        "mode",
-        "critic_loss",
-        "critic_lr",
-        "penalty",
-        "penalty_weight",
-    ),
+    "divergence",
+    "update",
+    "critic_steps",
+    "mode",
+    "critic_loss",
+    "critic_lr",
+    "penalty",
+    "penalty_weight",
 )
 GRID_SAMPLES = 100
 LARGEST_MLP_IMAGE = 32
@@ -74,13 +73,15 @@ class Settings:
         network = chosen.get("network", "dcgan" if convolutional else "mlp")
         require_choice("network", network, ("mlp", "dcgan"))
         if network == "dcgan":
-            width, batch_size, penalty_weight = 32, 64, 1.0
+            width, batch_size, penalty_weight, critic_pace = 32, 64, 1.0, 1
         elif image:
-            width, batch_size, penalty_weight = 512, 128, 4.0
+            width, batch_size, penalty_weight, critic_pace = 512, 128, 4.0, 2
         else:
-            width, batch_size, penalty_weight = 128, 256, 0.05
+            width, batch_size, penalty_weight, critic_pace = 128, 256, 0.05, 10
         penalty = "wgan_gp" if chosen.get("divergence") == "wasserstein" else "r1"
-        if chosen.get("penalty", penalty) == "wgan_gp":
+        penalty = chosen.get("penalty", penalty)
+        require_choice("penalty", penalty, (*PENALTIES, "none"))
+        if penalty == "wgan_gp":
             penalty_weight = 10.0 if image else 0.1
         # A fast generator jitters about a table's clusters, and its average makes them too narrow.
         lr = chosen.get("lr", 1e-3 if image or method != "fgan" else 3e-4)
@@ -90,7 +91,7 @@ class Settings:
             "batch_size": batch_size,
             "latent": 20 if method == "vae" else 100 if image else min(100, 8 + 2 * shape[0]),
             "lr": lr,
-            "critic_lr": (2 if image else 10) * lr,
+            "critic_lr": critic_pace * lr,
             "penalty": penalty,
             "penalty_weight": penalty_weight,
             "update": "alternating" if chosen.get("critic_steps", 1) > 1 else "single-step",
@@ -161,8 +162,6 @@ class Run:
             distance: Any = settings.method
             return DistanceTrainer(generator, settings.latent, distance, **options)
         options |= {name: getattr(settings, name) for name in ADVERSARIAL_SETTINGS}
-        if settings.network == "dcgan" and settings.penalty != "wgan_gp":
-            options["penalty_every"] = 16  # As in StyleGAN2: here a penalty costs a whole step.
         options["penalty"] = None if settings.penalty == "none" else settings.penalty
         return Trainer(generator, critic, settings.latent, **options)
 
