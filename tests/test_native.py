@@ -112,6 +112,6 @@ def test_compiled_cuda_kernels(real, tmp_path):
     for ptx in kernels:
         assert not re.search(r"\.local|\batom\.|\bred\.", ptx)
         name = ptx.split("(")[0]
-        wide = r"\.global(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)"
+        wide = r"\.global(\.nc|\.wb)?\.(v4\.[fub]32|v2\.[fub]64)"
         assert "finish_kernel" in name or re.search("ld" + wide, ptx)
         assert "map_kernel" not in name or re.search("st" + wide, ptx)

@@ -88,13 +88,13 @@ struct Packets {
   __device__ __forceinline__ void store(Stored* first) const {
     FGAN_UNROLL(kPackets)
     for (int p = 0; p < kPackets; ++p) {
-      // nvcc splits the store of any other aggregate into elements.
+      // Through an intrinsic, since nvcc splits an ordinary store into elements.
       using Word = std::conditional_t<sizeof(Stored) == 2, uint2, uint4>;
       struct Words {
         Word word[sizeof(Packet<Stored>) / sizeof(Word)];
       };
       Word* to = reinterpret_cast<Word*>(first + step(p * kPacket));
-      for (const Word word : reinterpret<Words>(packet[p]).word) *to++ = word;
+      for (const Word word : reinterpret<Words>(packet[p]).word) __stwb(to++, word);
     }
   }
 

@@ -24,6 +24,11 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 
+template <class Word>
+void __stwb(Word* to, Word word) {
+  *to = word;
+}
+
 struct Index {
   unsigned x;
 };
