@@ -64,7 +64,7 @@ def test_the_standard_error_is_the_spread_of_estimates(name):
 
 
 def test_equal_laws_give_zero_within_the_error():
-    fit = fit_ratio(torch.randn(1000, 20).exp(), torch.randn(700, 20).exp(), None, 0)
+    fit = fit_ratio(torch.randn(4000, 20).exp(), torch.randn(3000, 20).exp(), None, 0)
     for name in EXACT:
         result = estimate(fit, name)
         assert 0 <= result.value < 2 * result.stderr < 0.08

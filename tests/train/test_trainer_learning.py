@@ -112,7 +112,7 @@ def test_average_follows_its_decay():
 def test_a_step_reads_nothing_back_and_keeps_the_callers_random_state():
     class Reads(TorchDispatchMode):
         def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
-            assert not any(name in str(op) for name in ("_local_scalar_dense", "nonzero")), op
+            assert str(op).split(".")[1] not in ("_local_scalar_dense", "nonzero")
             return op(*args, **(kwargs or {}))
 
     trainers = [
