@@ -54,14 +54,14 @@ def montage(names: list[str], out: Path, columns: int, path: Path) -> None:
 
 
 def table_3() -> None:
-    print("| divergence | exact D, mu, sigma | worst error of F, mu, sigma | slowest fit, s |")
+    print("| divergence | exact D, mu, sigma | worst error of mu, sigma | slowest fit, s |")
     for name in mixture.TABLE_3:
         exact, errors, seconds = mixture.exact_fit(name), [], []
         for seed in range(5):
             start = time.process_time()
             learned = mixture.learn_fit(name, seed)
             seconds.append(time.process_time() - start)
-            errors.append([abs(a - b) for a, b in zip(learned, exact, strict=True)])
+            errors.append([abs(learned.mu - exact.mu), abs(learned.sigma - exact.sigma)])
         worst = map(max, zip(*errors, strict=True))
         cells = (", ".join(f"{value:.4f}" for value in values) for values in (exact, worst))
         print(f"| `{name}` | {' | '.join(cells)} | {max(seconds):.1f} |", flush=True)

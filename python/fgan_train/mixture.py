@@ -16,10 +16,10 @@ from .randomness import seeded
 from .trainer import Trainer
 
 TABLE_3 = ("kl", "reverse_kl", "js", "jeffrey", "pearson")
+EXPONENTIAL = ("jeffrey", "pearson")  # Their optimal logits grow as the ratio, not as its log.
 WEIGHTS, MEANS, DEVIATIONS = (0.33, 0.67), (-1.0, 2.0), (0.25, math.sqrt(2))
 BATCH = 1024
 STEPS = 3000
-CRITIC_STEPS = 1200
 LEARNING_RATES = {"critic": 1e-2, "generator": 1e-2}
 GRID = torch.linspace(-16, 18, 6801, dtype=torch.float64)
 GRID_SPACING = float(GRID[1] - GRID[0])
@@ -74,7 +74,7 @@ def learn_fit(
     """Fit by the single-step method. With `frozen`, Q stays there and only the critic learns."""
     with seeded("mixture", seed):
         model = Gaussian(frozen.mu, frozen.sigma) if frozen else Gaussian()
-        critic = _Critic()
+        critic = _Critic(stretched=fgan_ops.get_divergence(divergence).name in EXPONENTIAL)
         trainer = Trainer(
             model,
             critic,
@@ -102,14 +102,15 @@ def learn_fit(
 
 
 class _Critic(nn.Module):
-    """Two layers of 64 tanh units. Some optimal critics grow exponentially in the tails: sinh."""
+    """Two layers of 64 tanh units; if `stretched`, with sinh on the output."""
 
-    def __init__(self) -> None:
+    def __init__(self, stretched: bool) -> None:
         super().__init__()
+        self.stretched = stretched
         self.network = mlp_critic((1,), (64, 64), activation=nn.Tanh)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(x).sinh()
+        return self.network(x).sinh() if self.stretched else self.network(x)
 
 
 def _strata() -> Tensor:
@@ -125,14 +126,16 @@ def _mixture_cdf(x: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _bound(critic: nn.Module, divergence: str, mu: float, sigma: float) -> float:
-    """The critic's F by quadrature, free of sampling noise."""
+    """The critic's F by quadrature, free of sampling noise.
+
+    Where Q has samples and P almost never does, nothing stops the critic from falling. Any
+    critic gives a bound, so this is that of the critic raised to its best floor.
+    """
     logits = critic(GRID.float().unsqueeze(1)).double().squeeze(1)
-    loss = fgan_ops.conjugate_loss(
-        logits,
-        logits,
-        divergence,
-        reduction="sum",
-        real_weight=mixture_log_density(GRID).exp() * GRID_SPACING,
-        fake_weight=Normal(mu, sigma).log_prob(GRID).exp() * GRID_SPACING,
-    )
-    return -float(loss)
+    p = mixture_log_density(GRID).exp() * GRID_SPACING
+    q = Normal(mu, sigma).log_prob(GRID).exp() * GRID_SPACING
+    losses = [
+        fgan_ops.conjugate_loss(v, v, divergence, reduction="sum", real_weight=p, fake_weight=q)
+        for v in (logits.clamp_min(-(2.0**power)) for power in range(16))
+    ]
+    return -float(min(losses))

@@ -72,6 +72,15 @@ def test_exact_mixture_fits(name, exact):
     assert mixture.exact_fit(name) == pytest.approx(exact, abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["reverse_kl", "jeffrey"])
+def test_a_critic_retrained_on_a_model_with_wide_tails(name):
+    model = mixture.exact_fit("pearson")
+    exact = mixture.exact_divergence(name, *torch.tensor(model[1:]).double()).item()
+    learned = mixture.learn_fit(name, steps=1000, frozen=model)
+    assert learned[1:] == pytest.approx(model[1:])
+    assert 0.9 * exact < learned.objective <= exact
+
+
 def test_the_hardest_learned_mixture_fit():
     assert mixture.learn_fit("jeffrey") == pytest.approx(mixture.exact_fit("jeffrey"), abs=0.01)
 
