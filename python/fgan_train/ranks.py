@@ -2,6 +2,7 @@
 
 import math
 import os
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -38,7 +39,7 @@ class Ranks:
         joined = dist.is_available() and dist.is_initialized()
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
         # Flags travel between the hosts, so that agreeing on one never waits for a GPU.
-        self._hosts = dist.new_group(backend="gloo") if self.count > 1 else None
+        self._hosts: Any = dist.new_group(backend="gloo") if self.count > 1 else None
 
     def mean(self, value: Tensor) -> Tensor:
         if self.count == 1:
