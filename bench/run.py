@@ -12,7 +12,6 @@ import json
 import platform
 import statistics
 from dataclasses import asdict
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,56 +19,16 @@ import torch
 
 import cases
 import fgan_ops
-from cases import Cell
+import peers
+from cases import SUITES, Cell
 from fgan_train.benchmark import EAGER_LOSSES, check_agreement, time_interleaved
-
-# A transcendental loss, one that only moves memory, and the most costly.
-TYPICAL = ("gan", "least_squares", "jeffrey")
-SUITES = {
-    "losses": [Cell(*key) for key in product(EAGER_LOSSES, (64, 1000, 8192, 65_537, 2**20))],
-    "calls": [
-        *(
-            Cell(loss, size, call)
-            for call, loss in product(
-                ("sum", "none", "weighted", "masked", "labelled", "generator"), ("gan", "hinge")
-            )
-            for size in (64, 8192, 2**20)
-        ),
-        *(
-            Cell("alpha:0.5" if call == "log_ratio" else "gan", size, call)
-            for call in ("other_critic", "module", "activation", "conjugate", "log_ratio", "stats")
-            for size in (64, 8192, 2**20)
-        ),
-        *(Cell(loss, size, layout="list") for loss, size in product(TYPICAL[:2], (1024, 12_000))),
-    ],
-    "inputs": [
-        *(
-            Cell(loss, size, dtype=dtype)
-            for dtype, loss, size in product(
-                ("float64", "bfloat16", "float16"), TYPICAL, (1000, 786_433)
-            )
-        ),
-        *(
-            Cell(loss, size, layout=layout)
-            for layout, loss, size in product(
-                ("offset", "channels_last", "strided"), TYPICAL[:2], (1024, 786_432)
-            )
-        ),
-        *(Cell(loss, 65_537, saturated=True) for loss in ("gan", "kl", "total_variation")),
-    ],
-    "sizes": [Cell(*key) for key in product(TYPICAL[:2], (1, 7, 30_011, 262_147, 2**22, 2**24))],
-    "huge": [
-        Cell(loss, 2**27, dtype=dtype)
-        for loss, dtype in product(TYPICAL[:2], ("float32", "bfloat16"))
-    ],
-}
 
 
 def measure(cell: Cell, device: str, seconds: float, compiled: bool) -> dict[str, Any]:
     torch.manual_seed(0)
     torch.compiler.reset()
     leaves = cases.draw_leaves(cell, device)
-    routes = cases.routes(cell, leaves[0].detach())
+    routes = peers.routes(cell, leaves[0].detach())
     if compiled:
         routes["compiled"] = torch.compile(routes["eager"], dynamic=False, fullgraph=True)
     steps = {

@@ -62,12 +62,18 @@ def widened(v: Tensor) -> Tensor:
     return v.float() if v.element_size() < 4 else v
 
 
+def jeffrey_root(v: Tensor) -> Tensor:
+    """The log ratio, detached."""
+    v = v.detach()
+    d = torch.where(v > 0, torch.maximum(v / 2, v - 1), -torch.log1p(-v))
+    for _ in range(3):  # Newton's method reaches float32 in three steps
+        m = torch.expm1(-d)
+        d += (v - d + m) / (2 + m)
+    return d
+
+
 def _jeffrey_conjugate(v: Tensor) -> Tensor:
-    with torch.no_grad():
-        d = torch.where(v > 0, torch.maximum(v / 2, v - 1), -torch.log1p(-v))
-        for _ in range(3):  # Newton's method reaches float32 in three steps
-            m = torch.expm1(-d)
-            d += (v - d + m) / (2 + m)
+    d = jeffrey_root(v)
     # The conjugate is the maximum over u of u v - f(u), so u needs no gradient.
     return torch.exp(d) * (v - v.detach()) + (torch.expm1(d) + d)
 
