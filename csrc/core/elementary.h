@@ -34,13 +34,23 @@ FGAN_INLINE Reduced<V> reduce(int bias, V hi, Lo... lo) {
   return {mul_add(r * r, expm1_tail(r), r), n, bits_of(shifted)};
 }
 
-// e^-|x| to 1 ULP, or zero where that is subnormal.
+// e^-|x|, whose power of two needs no splitting.
 template <class V>
-FGAN_INLINE V decay(V x) {
+class Decay {
   using F = Format<Scalar<V>>;
-  const Reduced<V> e = reduce(F::kBias, at_least(-magnitude(x), F::kLogZero));
-  return (1 + e.rest) * power_of_two<V>(e.biased);
-}
+
+ public:
+  FGAN_INLINE explicit Decay(V x) : e_(reduce(F::kBias, at_least(-magnitude(x), F::kLogZero))) {}
+
+  // To 1 ULP, or zero where it is subnormal.
+  FGAN_INLINE V value() const { return mul_add(power(), e_.rest, power()); }
+  FGAN_INLINE V minus_one() const { return mul_add(power(), e_.rest, power() - 1); }
+
+ private:
+  FGAN_INLINE V power() const { return power_of_two<V>(e_.biased); }
+
+  Reduced<V> e_;
+};
 
 // e^x for any x. A gain is applied before the power of two, so a product overflows or
 // underflows only where the exact one does (for gains within 2^+-100).
@@ -147,9 +157,10 @@ FGAN_INLINE V rough_log(V u) {
 // softplus(x) = log(1 + e^x) and the logistic function, from one exponential.
 template <class V>
 struct Logistic {
+  Decay<V> decayed;
   V x, e;
 
-  FGAN_INLINE explicit Logistic(V argument) : x(argument), e(decay(argument)) {}
+  FGAN_INLINE explicit Logistic(V argument) : decayed(argument), x(argument), e(decayed.value()) {}
 
   FGAN_INLINE V softplus() const { return at_least(x, 0) + log1p_unit(e); }
   FGAN_INLINE V sigmoid() const { return divide_by_moderate(x > 0 ? splat<V>(1) : e, 1 + e); }

@@ -38,7 +38,7 @@ struct Operand {
 
 struct Segment {
   Operand logits, weight, upstream;
-  void* out;  // dense in the order of iteration; null for reductions
+  void* out;  // dense in the order of iteration; null if there is none
   int64_t size;
   int64_t sizes[kMaxRank];  // innermost first
   double divisor;           // the size for a mean, else 1

@@ -148,11 +148,10 @@ struct CentredSoftplus : Scaled<T> {
   FGAN_INLINE Jet<V> operator()(V v) const {
     const V x = v * this->rate;
     const Logistic<V> s(x);
-    // Subtracting log 2 cancels near zero, where x/2 + log cosh(x/2) does not.
-    const V near = x * mul_add(x, log_cosh_tail(x * x), 0.5);
-    const V far = (at_least(x, 0) - T(kLn2)) + log1p_unit(s.e);
-    return {(magnitude(x) < 1 ? near : far) * this->gain[0], s.sigmoid() * this->gain[1],
-            s.density() * this->gain[2]};
+    // max(x, 0) + log1p(m / 2), where subtracting log 2 from softplus would cancel near zero.
+    const V m = s.decayed.minus_one();
+    return {mul_add(m, mul_add(m, log1p_half_tail(m), 0.5), at_least(x, 0)) * this->gain[0],
+            s.sigmoid() * this->gain[1], s.density() * this->gain[2]};
   }
 };
 

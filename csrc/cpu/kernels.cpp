@@ -25,94 +25,135 @@ struct alignas(kVectorBytes) Block {
   T data[kBlock];
 };
 
-// to[i] = f(from[i]...), over `count` elements padded to a multiple of kStep.
-template <class T, class F, class... From>
-FGAN_INLINE void transform(T* to, int count, F f, const From*... from) {
+// keep(i, compute(i)) for each vector of `count` elements padded to a multiple of kStep.
+template <class T, class Compute, class Keep>
+FGAN_INLINE void for_each_vector(int count, Compute compute, Keep keep) {
   const int padded = round_up(count, kStep);
-  const auto at = [&](int i) FGAN_INLINE_LAMBDA { return f(load<Vector<T>>(from + i)...); };
   constexpr int n = kLanes<T>;
   int i = 0;
   // A polynomial is one long chain of dependent operations. Four of them side by side, which the
   // compiler interleaves, keep the pipelines full.
   for (; i + 4 * n <= padded; i += 4 * n) {
-    const Vector<T> y[] = {at(i), at(i + n), at(i + 2 * n), at(i + 3 * n)};
-    for (int j = 0; j < 4; ++j) store(to + i + j * n, y[j]);
+    const decltype(compute(i)) y[] = {compute(i), compute(i + n), compute(i + 2 * n),
+                                      compute(i + 3 * n)};
+    for (int j = 0; j < 4; ++j) keep(i + j * n, y[j]);
   }
-  for (; i < padded; i += n) store(to + i, at(i));
+  for (; i < padded; i += n) keep(i, compute(i));
 }
 
+// to[i] = f(from[i]...)
+template <class T, class F, class... From>
+FGAN_INLINE void transform(T* to, int count, F f, const From*... from) {
+  for_each_vector<T>(
+      count, [&](int i) FGAN_INLINE_LAMBDA { return f(load<Vector<T>>(from + i)...); },
+      [&](int i, Vector<T> y) FGAN_INLINE_LAMBDA { store(to + i, y); });
+}
+
+// out = gain curve^(Order)(logits). A first derivative can come with the curve's `values`, and the
+// two then share their exponentials.
 template <int Order, class T>
-void apply_curve(const Curve<T>& curve, const T* logits, T gain, T* out, int count) {
+void apply_curve(const Curve<T>& curve, const T* logits, T gain, T* out, T* values, int count) {
+  using V = Vector<T>;
   Shapes::visit(curve, [&](const auto shape) FGAN_INLINE_LAMBDA {
-    const auto f = [&](Vector<T> v)
-                       FGAN_INLINE_LAMBDA { return derivative<Order>(shape(v)) * gain; };
-    transform(out, count, f, logits);
+    if (Order == 1 && values) {
+      for_each_vector<T>(
+          count, [&](int i) FGAN_INLINE_LAMBDA { return shape(load<V>(logits + i)); },
+          [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
+            store(values + i, jet.value);
+            store(out + i, jet.slope * gain);
+          });
+    } else {
+      const auto f = [&](V v) FGAN_INLINE_LAMBDA { return derivative<Order>(shape(v)) * gain; };
+      transform(out, count, f, logits);
+    }
   });
 }
 
+// The same for a term.
 template <int Order, class T>
-void apply_term(const Term<T>& term, const T* logits, T gain, T* out, int count) {
+void apply_term(const Term<T>& term, const T* logits, T gain, T* out, T* values, int count) {
   using V = Vector<T>;
   if (term.form == Form::kSingle) {
-    apply_curve<Order>(term.first, logits, gain, out, count);
+    apply_curve<Order>(term.first, logits, gain, out, values, count);
   } else if (term.form == Form::kBlend) {
-    Block<T> real, fake;
-    apply_curve<Order>(term.first, logits, T(1), real.data, count);
-    apply_curve<Order>(term.second, logits, T(1), fake.data, count);
-    transform(
-        out, count, [&](V v, V x, V y) { return blend(v, x, y) * gain; }, logits, real.data,
-        fake.data);
+    Block<T> real, fake, fake_values;
+    apply_curve<Order>(term.first, logits, T(1), real.data, values, count);
+    apply_curve<Order>(term.second, logits, T(1), fake.data, values ? fake_values.data : nullptr,
+                       count);
+    const auto mix = [&](T* to, const T* x, const T* y, T factor) {
+      transform(to, count, [&](V v, V a, V b) { return blend(v, a, b) * factor; }, logits, x, y);
+    };
+    mix(out, real.data, fake.data, gain);
+    if (Order == 1 && values) mix(values, values, fake_values.data, 1);
   } else if constexpr (!kIsFloat<T>) {
     transform(out, count, [&](V v) { return composed<Order>(term, v) * gain; }, logits);
+    if (Order == 1 && values) apply_term<0, T>(term, logits, 1, values, nullptr, count);
   }
 }
 
-int block_length(int64_t at, int64_t end) {
-  return int(end - at < kBlock ? end - at : kBlock);
+// One block of a segment, with its logits and weights as dense arrays of T.
+template <class T>
+struct Staged {
+  const Segment& segment;
+  int64_t at;
+  int count;
+  const T* logits;
+  const T* weights = nullptr;
+
+  Staged(const Segment& of, int64_t begin, int64_t end)
+      : segment(of), at(begin), count(int(end - begin < kBlock ? end - begin : kBlock)) {
+    logits = stage(segment, segment.logits, at, count, copies_[0].data);
+    if (segment.weight.access != Access::kAbsent) {
+      weights = stage(segment, segment.weight, at, count, copies_[1].data);
+    }
+  }
+
+ private:
+  Block<T> copies_[2];
+};
+
+// Writes a block of the segment's output. `values` is as for apply_curve.
+template <int Order, class T>
+void write_block(const Term<T>& term, const Staged<T>& block, Scaling<T> scaling, T* values) {
+  using V = Vector<T>;
+  const Segment& segment = block.segment;
+  const int count = block.count;
+  Block<T> terms, upstream;
+  void* out = static_cast<char*>(segment.out) + block.at * size_of(segment.out_dtype);
+  const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
+  T* result = direct ? static_cast<T*>(out) : terms.data;
+  if (!block.weights && !scaling.per_element) {
+    apply_term<Order>(term, block.logits, scaling.gain, result, values, count);
+  } else {
+    const V gain = splat<V>(scaling.gain);
+    apply_term<Order>(term, block.logits, T(1), terms.data, values, count);
+    if (scaling.per_element) {
+      const V last = block.weights ? splat<V>(1) : gain;
+      transform(
+          block.weights ? terms.data : result, count, [&](V y, V up) { return y * up * last; },
+          terms.data, stage(segment, segment.upstream, block.at, count, upstream.data));
+    }
+    if (block.weights) {
+      transform(
+          result, count, [&](V y, V weight) { return weigh(y, weight, gain); }, terms.data,
+          block.weights);
+    }
+  }
+  if (!direct) narrow(result, out, segment.out_dtype, count);
 }
 
 template <class T>
 void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, int64_t end) {
-  using V = Vector<T>;
   [[maybe_unused]] const FlushSubnormalResults flush;
-  const Term<T>& term = job.terms[segment.side];
-  const auto apply = order == 0   ? apply_term<0, T>
-                     : order == 1 ? apply_term<1, T>
-                                  : apply_term<2, T>;
-  Block<T> logits, factors, terms;
-
-  const bool weighted = segment.weight.access != Access::kAbsent;
+  const auto write = order == 0   ? write_block<0, T>
+                     : order == 1 ? write_block<1, T>
+                                  : write_block<2, T>;
+  Block<T> shared;
   const bool constant = segment.upstream.access == Access::kConstant;
   const Scaling<T> scaling(segment,
-                           constant ? *stage(segment, segment.upstream, 0, 1, factors.data) : 1);
-  const V gain = splat<V>(scaling.gain);
-
+                           constant ? *stage(segment, segment.upstream, 0, 1, shared.data) : 1);
   for (int64_t at = begin; at < end; at += kBlock) {
-    const int count = block_length(at, end);
-    void* out = static_cast<char*>(segment.out) + at * size_of(segment.out_dtype);
-    const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
-    T* result = direct ? static_cast<T*>(out) : terms.data;
-    const T* v = stage(segment, segment.logits, at, count, logits.data);
-    const auto staged = [&](const Operand& operand) {
-      return stage(segment, operand, at, count, factors.data);
-    };
-    if (!weighted && !scaling.per_element) {
-      apply(term, v, scaling.gain, result, count);
-    } else {
-      apply(term, v, 1, terms.data, count);
-      if (scaling.per_element) {
-        const V last = weighted ? splat<V>(1) : gain;
-        transform(
-            weighted ? terms.data : result, count, [&](V y, V up) { return y * up * last; },
-            terms.data, staged(segment.upstream));
-      }
-      if (weighted) {
-        transform(
-            result, count, [&](V y, V weight) { return weigh(y, weight, gain); }, terms.data,
-            staged(segment.weight));
-      }
-    }
-    if (!direct) narrow(result, out, segment.out_dtype, count);
+    write(job.terms[segment.side], Staged<T>(segment, at, end), scaling, nullptr);
   }
 }
 
@@ -171,22 +212,29 @@ template <class T>
 Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, int64_t end) {
   using V = Vector<T>;
   [[maybe_unused]] const FlushSubnormalResults flush;
-  Block<T> logits, weights, terms;
+  const Term<T>& term = job.terms[segment.side];
+  const Scaling<T> scaling(segment, 1);
+  Block<T> terms;
   Accumulator<T> term_sum, logit_sum;
   int64_t above = 0;
   for (int64_t at = begin; at < end; at += kBlock) {
-    const int count = block_length(at, end);
-    const T* v = stage(segment, segment.logits, at, count, logits.data);
-    apply_term<0>(job.terms[segment.side], v, T(1), terms.data, count);
+    const Staged<T> block(segment, at, end);
+    const int count = block.count;
+    const T* v = block.logits;
+    if (segment.out) {
+      write_block<1>(term, block, scaling, terms.data);
+    } else {
+      apply_term<0, T>(term, v, 1, terms.data, nullptr, count);
+    }
     if constexpr (!kIsFloat<T>) {
       if (segment.logits.dtype != Dtype::kFloat64) {
         transform(terms.data, count, [](V y) { return overflow_as_float(y); }, terms.data);
       }
     }
-    if (segment.weight.access != Access::kAbsent) {
+    if (block.weights) {
       transform(
           terms.data, count, [](V y, V weight) { return weigh(y, weight, splat<V>(1)); },
-          terms.data, stage(segment, segment.weight, at, count, weights.data));
+          terms.data, block.weights);
     }
     term_sum.add(terms.data, count, terms.data);
     if (stats) {

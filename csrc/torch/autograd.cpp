@@ -3,7 +3,6 @@
 //
 // The node is written as torch's generated ones are, because torch::autograd::Function has no
 // forward mode and raises under torch.func.
-#include <ATen/TensorOperators.h>
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
@@ -13,7 +12,9 @@
 
 #include <mutex>
 
+#include "torch/arguments.h"
 #include "torch/backend.h"
+#include "torch/early_gradients.h"
 
 namespace fgan {
 namespace {
@@ -21,86 +22,11 @@ namespace {
 namespace ag = torch::autograd;
 namespace compiled = torch::dynamo::autograd;
 
-// The arguments of a call of `terms`; `total` is the sum of its results at order 0.
-struct Arguments {
-  TensorList logits;
-  const Weights& weights;
-  TensorList upstream;
-  int64_t order;
-  Spec spec;
-
-  bool needs_gradient(size_t i) const {
-    return logits[i].requires_grad() || (!upstream.empty() && upstream[i].requires_grad());
-  }
-
-  // factors[i] weight[i] term^(order + raise)(logits[i]) in one call, skipping and leaving
-  // undefined those whose factor is undefined.
-  Tensors scaled(TensorList factors, int raise, bool narrow) const {
-    const auto defined = [](const Tensor& factor) { return factor.defined(); };
-    if (std::all_of(factors.begin(), factors.end(), defined)) {
-      return terms_op().call(logits, weights, factors, order + raise, narrow,
-                             FGAN_SPEC_ARGUMENTS(spec.));
-    }
-    Tensors results(logits.size()), some_logits, some_factors;
-    Weights some_weights;
-    Spec some = spec;
-    some.real_count = 0;
-    for (size_t i = 0; i < logits.size(); ++i) {
-      if (!factors[i].defined()) continue;
-      some_logits.push_back(logits[i]);
-      some_factors.push_back(factors[i]);
-      if (!weights.empty()) some_weights.push_back(weights.get(i));
-      some.real_count += int64_t(i) < spec.real_count;
-    }
-    if (some_logits.empty()) return results;
-    Tensors computed =
-        Arguments{some_logits, some_weights, {}, order, some}.scaled(some_factors, raise, narrow);
-    for (size_t i = 0, next = 0; i < logits.size(); ++i) {
-      if (factors[i].defined()) results[i] = std::move(computed[next++]);
-    }
-    return results;
-  }
-
-  // The derivative by the logits, along `directions`.
-  Tensors along_logits(Tensors directions, bool narrow) const {
-    for (size_t i = 0; i < upstream.size(); ++i) {
-      // Widened first, so that a half gradient is still rounded only once.
-      if (directions[i].defined())
-        directions[i] = directions[i].to(term_dtype(logits[i])) * upstream[i];
-    }
-    return scaled(directions, 1, narrow);
-  }
-
-  // The gradients of the logits and then of the upstream tensors, where `wanted`. `total` has
-  // one incoming gradient for all its tensors.
-  template <class Wanted>
-  Tensors gradients(const Tensors& incoming, Wanted wanted) const {
-    const size_t count = logits.size();
-    const auto select = [&](size_t first) {
-      Tensors selected(count);
-      for (size_t i = 0; i < count; ++i) {
-        if (wanted(first + i)) selected[i] = incoming[incoming.size() == 1 ? 0 : i];
-      }
-      return selected;
-    };
-    Tensors results = along_logits(select(0), true);
-    if (upstream.empty()) return results;
-    Tensors of_upstream = scaled(select(count), 0, false);
-    for (size_t i = 0; i < count; ++i) {
-      Tensor& gradient = results.emplace_back(std::move(of_upstream[i]));
-      if (gradient.defined()) {
-        gradient =
-            gradient.sum_to_size_symint(upstream[i].sym_sizes()).to(upstream[i].scalar_type());
-      }
-    }
-    return results;
-  }
-};
-
 class FganLossBackward : public ag::TraceableFunction {
  public:
-  explicit FganLossBackward(const Arguments& arguments)
-      : spec_{std::string(arguments.spec.divergence),
+  FganLossBackward(const Arguments& arguments, EarlyGradients early)
+      : early_(std::move(early)),
+        spec_{std::string(arguments.spec.divergence),
               std::string(arguments.spec.role),
               arguments.spec.real_count,
               arguments.spec.mean,
@@ -127,13 +53,18 @@ class FganLossBackward : public ag::TraceableFunction {
   void release_variables() override {
     const std::lock_guard lock(mutex_);
     for (ag::SavedVariable& saved : saved_) saved.reset_data();
+    early_ = {};
   }
 
   Tensors apply(Tensors&& incoming) override {
     const std::lock_guard lock(mutex_);
-    return backward(incoming, unpack(), count_, weight_count_, order_,
-                    {FGAN_SPEC_ARGUMENTS(spec_.)},
-                    [this](size_t i) { return task_should_compute_output(i); });
+    return restored(unpack(), count_, weight_count_, order_, {FGAN_SPEC_ARGUMENTS(spec_.)},
+                    [&](const Arguments& arguments) {
+                      if (Tensors ready = early_.take(arguments, incoming[0]); !ready.empty())
+                        return ready;
+                      return arguments.gradients(
+                          incoming, [&](size_t i) { return task_should_compute_output(i); });
+                    });
   }
 
   // Compiled autograd: the cache key, and the same backward as a function of plain values.
@@ -191,8 +122,11 @@ class FganLossBackward : public ag::TraceableFunction {
     std::apply([&]<class... T>(T&... x) { ((x = packed.unpack<T>()), ...); }, constants);
     Tensors results = std::apply(
         [&](int64_t count, int64_t weight_count, int64_t order, FGAN_SPEC_PARAMETERS) {
-          return backward(incoming, tensors, count, weight_count, order, {FGAN_SPEC_ARGUMENTS()},
-                          [&](size_t i) { return bool(wanted[i]); });
+          return restored(tensors, count, weight_count, order, {FGAN_SPEC_ARGUMENTS()},
+                          [&](const Arguments& arguments) {
+                            return arguments.gradients(incoming,
+                                                       [&](size_t i) { return bool(wanted[i]); });
+                          });
         },
         constants);
     // The compiled graph may add these to other gradients, so none may be missing.
@@ -204,15 +138,15 @@ class FganLossBackward : public ag::TraceableFunction {
     return results;
   }
 
-  template <class Wanted>
-  static Tensors backward(const Tensors& incoming, TensorList saved, int64_t count,
-                          int64_t weight_count, int64_t order, const Spec& spec, Wanted wanted) {
+  // use(the arguments of the forward call)
+  template <class Use>
+  static Tensors restored(TensorList saved, int64_t count, int64_t weight_count, int64_t order,
+                          const Spec& spec, Use use) {
     Weights weights = weight_count ? Weights() : no_weights();
     for (const Tensor& weight : saved.slice(count, weight_count)) {
       weights.push_back(weight.defined() ? std::optional(weight) : std::nullopt);
     }
-    return Arguments{saved.slice(0, count), weights, saved.slice(count + weight_count), order, spec}
-        .gradients(incoming, wanted);
+    return use({saved.slice(0, count), weights, saved.slice(count + weight_count), order, spec});
   }
 
   Tensors unpack() const {
@@ -223,17 +157,18 @@ class FganLossBackward : public ag::TraceableFunction {
   }
 
   std::vector<ag::SavedVariable> saved_;  // the logits, the weights, the upstream tensors
+  EarlyGradients early_;
   SpecOf<std::string> spec_;
   int64_t order_, count_, weight_count_;
 };
 
 // Nodes are owned by shared_ptr in torch 2.11, and by intrusive_ptr in later versions.
 template <class Owner = decltype(ag::Edge::function), class Node = FganLossBackward>
-Owner make_node(const Arguments& arguments) {
+Owner make_node(const Arguments& arguments, EarlyGradients early) {
   if constexpr (std::is_same_v<Owner, std::shared_ptr<ag::Node>>) {
-    return Owner(new Node(arguments), [](auto* node) { deleteNode(node); });
+    return Owner(new Node(arguments, std::move(early)), [](auto* node) { deleteNode(node); });
   } else {
-    return c10::make_intrusive<Node>(arguments);
+    return c10::make_intrusive<Node>(arguments, std::move(early));
   }
 }
 
@@ -256,9 +191,9 @@ void check_differentiable(const Arguments& arguments) {
   }
 }
 
-void record(const Arguments& arguments, TensorList outputs) {
+void record(const Arguments& arguments, TensorList outputs, EarlyGradients early = {}) {
   if (!ag::compute_requires_grad(arguments.logits, arguments.upstream)) return;
-  const auto node = make_node(arguments);
+  const auto node = make_node(arguments, std::move(early));
   for (size_t i = 0; i < outputs.size(); ++i) {
     ag::set_history(outputs.size() == 1 || arguments.needs_gradient(i) ? outputs[i] : Tensor(),
                     node);
@@ -306,8 +241,11 @@ Tensor total(c10::DispatchKeySet keys, TensorList logits, const Weights& weights
              FGAN_SPEC_PARAMETERS) {
   const Arguments arguments{logits, weights, {}, 0, {FGAN_SPEC_ARGUMENTS()}};
   check_differentiable(arguments);
-  Tensor output = below_autograd(total_op(), keys, logits, weights, FGAN_SPEC_ARGUMENTS());
-  record(arguments, output);
+  EarlyGradients early;
+  Tensor output = EarlyGradients::suit(arguments)
+                      ? early.total(arguments)
+                      : below_autograd(total_op(), keys, logits, weights, FGAN_SPEC_ARGUMENTS());
+  record(arguments, output, std::move(early));
   if (has_tangent(logits)) {
     Tensor sum;
     for (const Tensor& tangent : tangents(arguments)) {

@@ -63,7 +63,4 @@ struct Backend {
   }
 };
 
-// The instruction set of the CPU kernels in use.
-const char* instruction_set();
-
 }  // namespace fgan

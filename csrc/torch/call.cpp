@@ -115,25 +115,31 @@ std::span<const Segment> Call::describe(TensorList outputs) {
     Segment& segment = segments_[i];
     Tensor operands[] = {logits_[i], weight_at(weights_, i),
                          upstream_.empty() ? Tensor() : upstream_[i]};
-    const auto arrange_like = [&](const Tensor& pattern) {
-      return arrange(segment, span_of(pattern.strides()), view_of(operands[0]),
-                     view_of(operands[1]), view_of(operands[2]));
+    const Tensor& pattern = !outputs.empty() && outputs[i].defined() ? outputs[i] : logits_[i];
+    const auto arrange_by = [&](at::IntArrayRef order) {
+      return arrange(segment, span_of(order), view_of(operands[0]), view_of(operands[1]),
+                     view_of(operands[2]));
+    };
+    // A sum follows the order that an output would have, so that writing one changes no bit.
+    const auto arrange_in_place = [&] {
+      return pattern.is_non_overlapping_and_dense()
+                 ? arrange_by(pattern.strides())
+                 : arrange_by(at::infer_dense_strides(pattern.sizes(), pattern.strides()));
     };
     // The dispatcher resolves lazy negations and zeros in lists of tensors, but not of optionals.
     const bool lazy =
         operands[1].defined() && (operands[1].is_neg() || operands[1]._is_zerotensor());
-    const Tensor& pattern = outputs.empty() ? logits_[i] : outputs[i];
-    if (lazy || !arrange_like(pattern)) {
+    if (lazy || !arrange_in_place()) {
       for (Tensor& operand : operands) {
         if (!operand.defined()) continue;
         operand = at::empty_like(pattern, operand.scalar_type()).copy_(operand);
         copies_.push_back(operand);
       }
-      TORCH_INTERNAL_ASSERT(arrange_like(operands[0]));
+      TORCH_INTERNAL_ASSERT(arrange_by(operands[0].strides()));
     }
     segment.side = int64_t(i) >= spec_.real_count;
     segment.divisor = spec_.mean ? double(segment.size) : 1;
-    if (!outputs.empty()) {
+    if (!outputs.empty() && outputs[i].defined()) {
       segment.out = outputs[i].mutable_data_ptr();
       segment.out_dtype = dtype_of(outputs[i]);
     }

@@ -32,7 +32,7 @@ class Call {
                                                                           : run(job<float>());
   }
 
-  // The memory of every tensor. `outputs` is empty for a reduction.
+  // The memory of every tensor. `outputs` is empty, or has a dense or undefined tensor for each.
   std::span<const Segment> describe(TensorList outputs);
 
   Results results(TensorList scalars) const;

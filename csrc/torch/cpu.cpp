@@ -1,4 +1,6 @@
 // The CPU backend: picks the instruction set, and spreads tiles over torch's threads.
+#include "torch/cpu.h"
+
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
@@ -61,54 +63,53 @@ void for_each_tile(const Job<T>& job, const Tiles& tiles, Work work) {
       const int side = tiles[t].segment->side;
       const int64_t share = (before[side] + length(tiles[t]) / 2) * shares / on_side[side];
       before[side] += length(tiles[t]);
-      if (share >= first && share < last) work(t);
+      if (share < first || share >= last) continue;
+      cpu::request_output_pages(*tiles[t].segment, tiles[t].begin, tiles[t].end);
+      work(t);
     }
   });
 }
 
-struct Cpu {
-  explicit Cpu(c10::Device) {}
-
-  Tensor scalar(at::ScalarType dtype) const { return at::detail::empty_cpu({}, dtype); }
-
-  // As empty_like, without its two trips through the dispatcher in the usual case.
-  Tensor like(const Tensor& logits, at::ScalarType dtype) const {
-    if (!logits.is_non_overlapping_and_dense()) return at::empty_like(logits, dtype);
-    return at::detail::empty_strided_cpu(logits.sizes(), logits.strides(), dtype);
-  }
-
-  void map(Call& call, int order, TensorList outputs) const {
-    const Tiles tiles = cut(call.describe(outputs));
-    call.with_job([&]<class T>(const Job<T>& job) {
-      const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).map;
-      for_each_tile(job, tiles, [&](size_t t) {
-        cpu::request_output_pages(*tiles[t].segment, tiles[t].begin, tiles[t].end);
-        kernel(job, order, *tiles[t].segment, tiles[t].begin, tiles[t].end);
-      });
-    });
-  }
-
-  void sum(Call& call, TensorList scalars) const {
-    const bool stats = scalars.size() > 1;
-    const Tiles tiles = cut(call.describe({}));
-    c10::SmallVector<Tally, 64> tallies(tiles.size());
-    call.with_job([&]<class T>(const Job<T>& job) {
-      const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).sum;
-      for_each_tile(job, tiles, [&](size_t t) {
-        tallies[t] = kernel(job, stats, *tiles[t].segment, tiles[t].begin, tiles[t].end);
-      });
-    });
-    const auto finish = [&](auto totals) {
-      for (size_t t = 0; t < tiles.size(); ++t) totals.add(*tiles[t].segment, tallies[t]);
-      totals.write(call.results(scalars));
-    };
-    stats ? finish(Totals<kStatsChannels>{}) : finish(Totals<1>{});
-  }
-};
-
 }  // namespace
 
-const char* instruction_set() {
+Tensor Cpu::scalar(at::ScalarType dtype) const {
+  return at::detail::empty_cpu({}, dtype);
+}
+
+// As empty_like, without its two trips through the dispatcher in the usual case.
+Tensor Cpu::like(const Tensor& logits, at::ScalarType dtype) const {
+  if (!logits.is_non_overlapping_and_dense()) return at::empty_like(logits, dtype);
+  return at::detail::empty_strided_cpu(logits.sizes(), logits.strides(), dtype);
+}
+
+void Cpu::map(Call& call, int order, TensorList outputs) const {
+  const Tiles tiles = cut(call.describe(outputs));
+  call.with_job([&]<class T>(const Job<T>& job) {
+    const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).map;
+    for_each_tile(job, tiles, [&](size_t t) {
+      kernel(job, order, *tiles[t].segment, tiles[t].begin, tiles[t].end);
+    });
+  });
+}
+
+void Cpu::sum(Call& call, TensorList scalars, TensorList gradients) const {
+  const bool stats = scalars.size() > 1;
+  const Tiles tiles = cut(call.describe(gradients));
+  c10::SmallVector<Tally, 64> tallies(tiles.size());
+  call.with_job([&]<class T>(const Job<T>& job) {
+    const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).sum;
+    for_each_tile(job, tiles, [&](size_t t) {
+      tallies[t] = kernel(job, stats, *tiles[t].segment, tiles[t].begin, tiles[t].end);
+    });
+  });
+  const auto finish = [&](auto totals) {
+    for (size_t t = 0; t < tiles.size(); ++t) totals.add(*tiles[t].segment, tallies[t]);
+    totals.write(call.results(scalars));
+  };
+  stats ? finish(Totals<kStatsChannels>{}) : finish(Totals<1>{});
+}
+
+const char* Cpu::instruction_set() {
   return kernels().name;
 }
 

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "torch/backend.h"
+#include "torch/cpu.h"
 
 namespace fgan {
 namespace {
@@ -104,7 +105,7 @@ PYBIND11_MODULE(_C, module) {
   if (PyModule_AddFunctions(module.ptr(), methods) < 0) throw py::error_already_set();
   module.def("describe", describe);
   module.def("plain_names", plain_names);
-  module.def("instruction_set", instruction_set);
+  module.def("instruction_set", Cpu::instruction_set);
 }
 
 }  // namespace fgan

@@ -154,7 +154,8 @@ struct OnCpu {
   void sum(const Job<T>& job, bool stats, std::span<const Segment> segments, const Results& results,
            void*) const {
     const auto run = [&](auto totals) {
-      for (const Segment& segment : segments) {
+      for (Segment segment : segments) {
+        segment.out = nullptr;
         totals.add(segment, kernels.sum(job, stats, segment, 0, segment.size));
       }
       totals.write(results);
@@ -201,6 +202,23 @@ class Case {
   void check(const Device& device) {
     check_map(device);
     check_sum(device);
+  }
+
+  // A sum that has outputs writes there what `map` does with no upstream tensor.
+  void check_early_gradients(const cpu::KernelsOf<T>& kernels) {
+    for (size_t s = 0; s < inputs_.size(); ++s) {
+      Segment segment = segments_[s];
+      segment.upstream.access = Access::kAbsent;
+      std::vector<char>& bytes = inputs_[s].out.bytes;
+      kernels.map(job_, 1, segment, 0, segment.size);
+      const std::vector<char> expected = bytes;
+      std::ranges::fill(bytes, char(0xff));
+      const double with = kernels.sum(job_, false, segment, 0, segment.size).terms.value();
+      expect(bytes == expected, "an early gradient differs");
+      segment.out = nullptr;
+      expect(with == kernels.sum(job_, false, segment, 0, segment.size).terms.value(),
+             "early gradients change the sum");
+    }
   }
 
  private:
@@ -292,6 +310,7 @@ void check_case(int seed) {
   for (const cpu::Kernels* table : tables) {
     context = "case " + std::to_string(seed) + " on " + table->name;
     drawn.check(OnCpu<T>{*table});
+    drawn.check_early_gradients(*table);
   }
 }
 

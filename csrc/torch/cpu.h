@@ -1,0 +1,21 @@
+// The CPU as a device for Backend.
+#pragma once
+
+#include "torch/call.h"
+
+namespace fgan {
+
+struct Cpu {
+  explicit Cpu(c10::Device) {}
+
+  Tensor scalar(at::ScalarType dtype) const;
+  Tensor like(const Tensor& logits, at::ScalarType dtype) const;
+
+  void map(Call& call, int order, TensorList outputs) const;
+  // In the same pass, fills any `gradients` as `map` would at order 1.
+  void sum(Call& call, TensorList scalars, TensorList gradients = {}) const;
+
+  static const char* instruction_set();
+};
+
+}  // namespace fgan

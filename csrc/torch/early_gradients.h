@@ -1,0 +1,82 @@
+// On the CPU, a reduced loss forms its gradients in the forward pass, for the usual upstream
+// gradient of 1. That shares the exponentials and saves a pass over memory.
+//
+// For any other upstream gradient they are computed again in the same memory. Scaling them instead
+// would round twice and lose what had underflowed, and a repeated backward would give other bits.
+#pragma once
+
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+
+#include "torch/arguments.h"
+#include "torch/cpu.h"
+
+namespace fgan {
+
+class EarlyGradients {
+ public:
+  static bool suit(const Arguments& arguments) {
+    const TensorList logits = arguments.logits;
+    // Beside a float64 constant the sum is in double, while backward would be in float.
+    const auto alike = [&](const Tensor& v) {
+      return is_plain(v) && term_dtype(v) == term_dtype(logits[0]);
+    };
+    const auto plain = [](const std::optional<Tensor>& weight) {
+      return !weight || is_plain(*weight);
+    };
+    return c10::GradMode::is_enabled() && std::ranges::all_of(logits, alike) &&
+           std::ranges::any_of(logits, &Tensor::requires_grad) &&
+           std::all_of(arguments.weights.begin(), arguments.weights.end(), plain) &&
+           !at::SavedTensorDefaultHooks::get_hooks();  // as in checkpointing, which saves memory
+  }
+
+  // As the op `total`.
+  Tensor total(const Arguments& arguments) {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    Call call(arguments.logits, arguments.weights, {}, arguments.spec);
+    gradients_.reserve(arguments.logits.size());
+    for (const Tensor& v : arguments.logits) {
+      gradients_.push_back(v.requires_grad() ? cpu().like(v, v.scalar_type()) : Tensor());
+    }
+    Tensor result = cpu().scalar(call.result_dtype());
+    cpu().sum(call, result, gradients_);
+    return result;
+  }
+
+  // Gives the gradients away, once. Empty if backward has to go through the dispatcher after all.
+  Tensors take(const Arguments& arguments, const Tensor& upstream) {
+    Tensors gradients = std::exchange(gradients_, {});
+    // Assigning to `.data` can change a saved tensor's shape or device unnoticed.
+    const auto fits = [](const Tensor& gradient, const Tensor& v) {
+      return !gradient.defined() || (is_plain(v) && gradient.sizes() == v.sizes());
+    };
+    if (gradients.empty() || c10::GradMode::is_enabled() || !is_plain(upstream) ||
+        !std::ranges::equal(gradients, arguments.logits, fits)) {
+      return {};
+    }
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    if (upstream.item<double>() == 1) return gradients;
+    return arguments.where_defined(gradients, [&](const Arguments& some, TensorList outputs) {
+      const c10::SmallVector<Tensor, 16> shared(outputs.size(), upstream);
+      Call call(some.logits, some.weights, shared, some.spec);
+      cpu().map(call, 1, outputs);
+      return outputs.vec();
+    });
+  }
+
+ private:
+  static Cpu cpu() { return Cpu(at::kCPU); }
+
+  // Nothing between autograd and the kernel has to see an op on this tensor.
+  static bool is_plain(const Tensor& x) {
+    return x.defined() && x.is_cpu() && !at::isTensorSubclassLike(x) && !x.is_neg() &&
+           !x._is_zerotensor() && !x._fw_grad(0).defined();
+  }
+
+  Tensors gradients_;  // undefined for logits that need none
+};
+
+}  // namespace fgan

@@ -1,0 +1,143 @@
+"""Gradients that the CPU forms in the forward pass must be those of an ordinary backward."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.autograd import forward_ad
+from torch.profiler import ProfilerActivity, profile
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+from fgan_ops import conjugate_loss, generator_loss
+from support import DTYPES, LOSSES, WITH_RATIO, shapes, spread, views
+
+
+def assert_same_bits(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
+
+
+def check_against_the_ordinary_path(loss, leaves, scale):
+    """The first backward takes the early gradients, so the second has to compute its own."""
+    with torch.no_grad():
+        expected = loss()
+    value = loss()
+    assert_same_bits(value, expected)
+    first, second = (
+        torch.autograd.grad(value, leaves, torch.full_like(value, scale), retain_graph=True)
+        for _ in range(2)
+    )
+    assert_same_bits(first, second)
+    assert all(x.data_ptr() != y.data_ptr() for x, y in zip(first, second, strict=True))
+
+
+@pytest.mark.parametrize("scale", [1, 0.3, 65536, 0])
+@pytest.mark.parametrize("label", [0, 0.2, 1])
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_exponent(name, label, scale):
+    v = torch.cat([spread(2000), torch.tensor([math.inf, -math.inf, math.nan])])
+    for leaf in (v.double(), v.half(), v, v[v.abs() < 10]):
+        leaf = leaf.detach().requires_grad_()
+        check_against_the_ordinary_path(
+            lambda leaf=leaf: conjugate_loss(None, leaf, name, fake_label=label), leaf, scale
+        )
+
+
+@pytest.mark.parametrize("critic", ["gan", "pearson", "jeffrey"])
+@pytest.mark.parametrize("name", WITH_RATIO)
+def test_other_critics(name, critic):
+    v = (torch.rand(700) * 6 - 1).requires_grad_()
+    check_against_the_ordinary_path(lambda: generator_loss(v, name, critic_divergence=critic), v, 1)
+
+
+@settings(max_examples=8 * settings().max_examples)
+@given(
+    data=st.data(),
+    reduction=st.sampled_from(["mean", "sum"]),
+    scale=st.sampled_from([1, 1, -2.5]),
+    wanted=st.lists(st.booleans(), min_size=3, max_size=3).filter(any),
+)
+def test_layouts_weights_and_constant_tensors(data, reduction, scale, wanted):
+    logits, weights = [], []
+    for needs_gradient in wanted:
+        shape = data.draw(shapes)
+        v = data.draw(views(shape, data.draw(st.sampled_from(DTYPES)), "cpu"))
+        logits.append(v.requires_grad_(needs_gradient))
+        dtype = data.draw(st.sampled_from([None, torch.bool, torch.float32]))
+        weights.append(dtype and data.draw(views(shape, dtype, "cpu")))
+    options = {"reduction": reduction, "real_weight": weights[:2], "fake_weight": weights[2]}
+    check_against_the_ordinary_path(
+        lambda: conjugate_loss(logits[:2], logits[2], **options),
+        [v for v in logits if v.requires_grad],
+        scale,
+    )
+
+
+def test_overlapping_windows():
+    v = torch.randn(3000, dtype=torch.float64).unfold(0, 700, 1).t().requires_grad_()
+    check_against_the_ordinary_path(lambda: conjugate_loss(v, None, "kl"), v, 1)
+
+
+def held_by(call):
+    """The bytes that a call leaves allocated, and its result."""
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        result = call()
+    return sum(event.self_cpu_memory_usage for event in trace.events()), result
+
+
+@pytest.mark.parametrize("scale", [1.0, 3.0])
+def test_backward_allocates_no_second_gradient(scale):
+    v = torch.randn(100_000, requires_grad=True)
+    in_forward, loss = held_by(lambda: generator_loss(v))
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        loss.backward(torch.tensor(scale))
+    assert v.nbytes <= in_forward < v.nbytes + 1024
+    assert max(event.cpu_memory_usage for event in trace.events()) < 1024
+
+
+def test_no_gradient_is_held_where_memory_is_being_saved():
+    v = torch.randn(100_000, requires_grad=True)
+    for loss in (
+        lambda: checkpoint(generator_loss, v, use_reentrant=False),
+        lambda: checkpoint(generator_loss, v, use_reentrant=True),
+        torch.no_grad()(lambda: generator_loss(v)),
+    ):
+        assert held_by(loss)[0] < v.nbytes / 10
+
+
+def test_upstream_gradients_that_only_look_like_one():
+    v = torch.randn(9, requires_grad=True)
+    (expected,) = torch.autograd.grad(generator_loss(v), v)
+    negated = torch._neg_view(torch.tensor(1.0))
+    assert_same_bits(torch.autograd.grad(generator_loss(v), v, negated)[0], -expected)
+    loss = generator_loss(v)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.tensor(1.0), torch.tensor(2.0))
+        tangent = forward_ad.unpack_dual(torch.autograd.grad(loss, v, dual)[0]).tangent
+    assert_same_bits(tangent, 2 * expected)
+
+
+def test_a_dispatch_mode_sees_both_passes():
+    seen = []
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), options=None):
+            seen.append(op)
+            return op(*arguments, **(options or {}))
+
+    v = torch.randn(9, requires_grad=True)
+    earlier = generator_loss(v)
+    with Record():
+        generator_loss(v)
+        earlier.backward()
+    assert {torch.ops.fgan_ops.total.default, torch.ops.fgan_ops.terms.default} <= set(seen)
+
+
+def test_logits_resized_behind_autograd_are_refused():
+    v = torch.randn(9, requires_grad=True)
+    loss = generator_loss(v)
+    v.data = torch.randn(90_000)
+    with pytest.raises(RuntimeError, match="invalid gradient"):
+        (2 * loss).backward()
