@@ -15,6 +15,7 @@ ROOT = Path(__file__).parent.parent
 INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 132 * 128 * 1.755e9, 0.9 * 3.35e12
 PER_LANE = 8
 SHAPES = ["Softplus", "CentredSoftplus", "Exp", "Expm1", "Tanh", "Parabola", "Hinge", "Linear"]
+SHAPES += [f"{name}Conjugate" for name in ("Jeffrey", "WeightedJs", "AlphaBelow", "AlphaAbove")]
 CODECS = {"float32": ("Plain<float>", 4), "bfloat16": ("Bfloat16", 2)}
 # Each loop in a kernel of its own, so that it can be found by name.
 LOOPS = """

@@ -77,7 +77,7 @@ struct AlphaAboveConjugate {
 // scale log(s), s = max(0, 1 + rate v). Where s is 0 it is a level -inf.
 template <class T>
 struct Log1p {
-  static constexpr bool kCostly = true;
+  static constexpr bool kCostly = true, kRare = true;
   T rate, slope_at_zero;
   Power<T> scale;
 
@@ -162,6 +162,7 @@ struct AlphaBelowConjugate : AlphaBelow<T> {
 // log(s) / (k - 1)
 template <class T>
 struct AlphaBelowLogRatio : AlphaBelow<T> {
+  static constexpr bool kRare = true;
   Power<T> scale;
 
   AlphaBelowLogRatio() = default;

@@ -61,7 +61,7 @@ struct JeffreyConjugate : Scaled<T> {
 // d
 template <class T>
 struct JeffreyLogRatio : Scaled<T> {
-  static constexpr bool kCostly = true;
+  static constexpr bool kCostly = true, kRare = true;
   using Scaled<T>::Scaled;
 
   template <class V>

@@ -1,7 +1,8 @@
 // The closed-form shapes. Every a, b and d of every loss is one shape with its constants.
 //
 // A shape is built on the host from a Formula, and maps logits to a Jet. Callers use the members
-// they need, and the compiler drops the rest.
+// they need, and the compiler drops the rest. kCostly marks a shape of several exponentials, and
+// kRare one that no loss uses in ordinary training.
 #pragma once
 
 #include "core/elementary.h"

@@ -59,6 +59,7 @@ struct WeightedJsConjugate : WeightedJs<T> {
 // log((1 - w) / m) - z - log w
 template <class T>
 struct WeightedJsLogRatio : WeightedJs<T> {
+  static constexpr bool kRare = true;
   T log_weight;
 
   WeightedJsLogRatio() = default;
@@ -77,7 +78,7 @@ struct WeightedJsLogRatio : WeightedJs<T> {
 // 1 - w comes in Formula::offset, since it cannot be recovered from a w that rounded to 1.
 template <class T>
 struct LogMixture : Scaled<T> {
-  static constexpr bool kCostly = true;
+  static constexpr bool kCostly = true, kRare = true;
   T weight, complement;
 
   LogMixture() = default;

@@ -8,8 +8,8 @@
 namespace fgan::cuda {
 
 inline constexpr int kThreads = 256, kWarpsPerBlock = kThreads / kWarp;
-inline constexpr int kBlocksPerMultiprocessor =
-    3;  // leaves 80 registers a thread; at 64 some spill
+// Leaves 80 registers a thread; at 64 some spill.
+inline constexpr int kBlocksPerMultiprocessor = 3;
 inline constexpr int kBatch = 16;
 
 // Passed by value, so a launch copies nothing to the device first.
@@ -96,8 +96,8 @@ __device__ __forceinline__ void stream(const Segment& segment, const Shape shape
   }
 }
 
-// The usual case is a closed form of dense, aligned, unweighted logits, which can run at the speed
-// of memory. There this calls run(codec, shape), so that neither is chosen again for each tile.
+// The usual case is one shape of dense, aligned, unweighted logits. There this calls
+// run(codec, shape), so that neither is chosen again for each tile.
 template <int Order, class T, class Run>
 __device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& term, Run run) {
   if constexpr (kIsFloat<T> && Order < 2) {
@@ -109,7 +109,7 @@ __device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& 
       if constexpr (sizeof(typename Codec::Stored) == 2 || sizeof(typename Codec::Stored) == 4) {
         if (!Packets<Codec>::fit(segment.logits.data)) return;
         Shapes::visit(term.first, [&]<class Shape>(const Shape& shape) {
-          if constexpr (!Shape::kCostly) run(codec, shape);
+          if constexpr (!requires { Shape::kRare; }) run(codec, shape);
         });
       }
     });
