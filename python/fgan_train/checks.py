@@ -49,6 +49,13 @@ def as_rows(name: str, samples: Samples, *, at_least: int) -> Tensor:
     return rows
 
 
+def require_one_layout(**shapes: tuple[int, ...]) -> None:
+    """Channels first and channels last are equally wide, but their columns do not match."""
+    first, second = (tuple(side for side in shape if side > 1) for shape in shapes.values())
+    if first != second and min(len(first), len(second)) > 1:
+        raise ValueError(f"{' and '.join(shapes)} differ in layout: {first} and {second} a sample")
+
+
 def as_two_sets(*, at_least: int, **sets: Samples) -> tuple[Tensor, Tensor]:
     """Two named sets of samples as matrices of one width, dtype and device."""
     first, second = (as_rows(name, samples, at_least=at_least) for name, samples in sets.items())
@@ -56,6 +63,7 @@ def as_two_sets(*, at_least: int, **sets: Samples) -> tuple[Tensor, Tensor]:
         raise ValueError(
             f"{' and '.join(sets)} differ in width: {first.shape[1]} and {second.shape[1]} columns"
         )
+    require_one_layout(**{name: np.shape(samples)[1:] for name, samples in sets.items()})
     dtype = torch.promote_types(first.dtype, second.dtype)
     device = second.device if first.is_cpu else first.device
     return first.to(device, dtype), second.to(device, dtype)

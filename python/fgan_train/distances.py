@@ -1,7 +1,7 @@
 """Distances between two sets of samples that need no critic: MMD and the energy distance."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -78,16 +78,14 @@ def two_sample_test(
     kernel: Kernel = _gaussian_kernel(x, y, bandwidth) if statistic == "mmd" else EnergyKernel()
     x, y = sorted((x, y), key=len)  # The larger set's sum is found by subtraction.
     pooled, n, m = torch.cat([x, y]).double(), len(x), len(y)
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(int(seed))
     orders = (torch.randperm(n + m, generator=generator) < n for _ in range(permutations))
     in_x = torch.stack([torch.arange(n + m) < n, *orders], dim=1).to(pooled.device)
 
     # Every relabelling shares one pass over the kernel matrix K: it needs s'Ks and s'K1.
     within_x, from_x = pooled.new_zeros(2, permutations + 1)
     total = pooled.new_zeros(())
-    for rows, columns, block in squared_distance_blocks(pooled, pooled):
-        block = kernel.value(block)
-        block = block.triu_(1) if rows.start == columns.start else block
+    for rows, columns, block in _kernel_blocks(kernel.value, pooled, pooled, upper=True):
         left, right = in_x[rows].double(), in_x[columns].double()
         within_x += 2 * (left * (block @ right)).sum(0)
         from_x += block.sum(1) @ left + block.sum(0) @ right
@@ -102,16 +100,16 @@ def discrepancy(x: Tensor, y: Tensor, kernels: Sequence[Kernel], unbiased: bool 
     """The sum over `kernels` of E k(x, x') + E k(y, y') - 2 E k(x, y). Reads nothing back."""
     dtype, n, m = x.dtype, len(x), len(y)
     # The three means cancel, and so does each squared distance: float32 would not do.
-    x, y = x.double(), y.double().view_as(y)
+    x, y = x.double(), y.double()
     total = x.new_zeros(())
     for kernel in kernels:
         for side, count in ((x, n), (y, m)):
-            pairs = _KernelSum.apply(side, None, kernel)
+            pairs = 2 * _KernelSum.apply(side, side, kernel, True)
             if unbiased:
                 total = total + pairs / (count * (count - 1))
             else:
                 total = total + (pairs + count * kernel.value(x.new_zeros(()))) / count**2
-        total = total - 2 * _KernelSum.apply(x, y, kernel) / (n * m)
+        total = total - 2 * _KernelSum.apply(x, y, kernel, False) / (n * m)
     return total.to(dtype)
 
 
@@ -138,34 +136,38 @@ def _gaussian_kernel(x: Tensor, y: Tensor, bandwidth: float | None) -> GaussianK
 
 
 class _KernelSum(torch.autograd.Function):
-    """The sum of k over all pairs of x and y, or with y None over distinct rows of x.
+    """The sum of k(x_i, y_j) over all pairs, or with `upper`, where y is x, over i < j.
 
     Backward makes the blocks again instead of keeping them.
     """
 
     @staticmethod
-    def forward(context: Any, x: Tensor, y: Tensor | None, kernel: Kernel) -> Tensor:
-        context.save_for_backward(x, y)
-        context.kernel = kernel
+    def forward(context: Any, x: Tensor, y: Tensor, kernel: Kernel, upper: bool) -> Tensor:
+        context.save_for_backward(x, None if upper else y)
+        context.kernel, context.upper = kernel, upper
         total = x.new_zeros(())
-        for rows, columns, block in squared_distance_blocks(x, x if y is None else y):
-            block = kernel.value(block)
-            total += (block.triu_(1) if y is None and rows == columns else block).sum()
-        return 2 * total if y is None else total
+        for _, _, block in _kernel_blocks(kernel.value, x, y, upper):
+            total += block.sum()
+        return total
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None]:
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
         x, y = context.saved_tensors
-        other = x if y is None else y
-        centre = other.mean(0)
-        x_gradient, other_gradient = torch.zeros_like(x), torch.zeros_like(other)
-        for rows, columns, block in squared_distance_blocks(x, other):
-            slope = context.kernel.slope(block)
-            slope = slope.triu_(1) if y is None and rows == columns else slope
-            left, right = x[rows] - centre, other[columns] - centre
+        y = x if context.upper else y
+        centre = y.mean(0)
+        x_gradient, y_gradient = torch.zeros_like(x), torch.zeros_like(y)
+        for rows, columns, slope in _kernel_blocks(context.kernel.slope, x, y, context.upper):
+            left, right = x[rows] - centre, y[columns] - centre
             x_gradient[rows] += slope.sum(1, keepdim=True) * left - slope @ right
-            other_gradient[columns] += slope.sum(0).unsqueeze(1) * right - slope.T @ left
-        if y is None:
-            return 4 * upstream * (x_gradient + other_gradient), None, None
-        return 2 * upstream * x_gradient, 2 * upstream * other_gradient, None
+            y_gradient[columns] += slope.sum(0).unsqueeze(1) * right - slope.T @ left
+        return 2 * upstream * x_gradient, 2 * upstream * y_gradient, None, None
+
+
+def _kernel_blocks(
+    function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, upper: bool
+) -> Iterator[tuple[slice, slice, Tensor]]:
+    """`function` of the squared distances. With `upper`, only above the diagonal."""
+    for rows, columns, block in squared_distance_blocks(x, y, upper=upper):
+        block = function(block)
+        yield rows, columns, block.triu_(1) if upper and rows == columns else block

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 import fgan_ops
 
 from .checks import Samples
+from .modes import plain_modes
 from .ratio import FittedRatio, fit_ratio
 
 INSTEAD = {
@@ -89,6 +90,7 @@ def estimate_divergence(
     return estimate_from_ratio(fit_ratio(p, q, critic, seed), chosen).warn_if_vague()
 
 
+@plain_modes()
 def estimate_from_ratio(fit: FittedRatio, divergence: fgan_ops.Divergence) -> Estimate:
     _, on_p, on_q = fit
     if not (on_p.isfinite().all() and on_q.isfinite().all()):

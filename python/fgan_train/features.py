@@ -56,7 +56,7 @@ def correction_network(width: int, outputs: int, *, silent: bool) -> nn.Sequenti
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
     hidden = [nn.Linear(2 * width, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN), nn.SiLU()]
-    return nn.Sequential(nn.Flatten(), *hidden, last)
+    return nn.Sequential(nn.Flatten(), *hidden, last).float()
 
 
 def has_full_covariance(rows: Tensor) -> bool:

@@ -16,6 +16,7 @@ from .checks import Samples, as_rows, require_choice
 from .crossfit import FEWEST_SAMPLES, Split, draw, fit_with_early_stopping, splits
 from .estimation import Estimate
 from .features import Views, correction_network, has_full_covariance, inverse_root
+from .modes import plain_modes
 from .randomness import seeded
 
 BATCH = 256
@@ -25,7 +26,7 @@ EMBEDDING = 32
 LARGEST_SCORE = 14.0  # About the log of the pairs in a test block: none can vouch for more.
 
 
-@torch.no_grad()
+@plain_modes()
 def mutual_information(
     x: Samples, y: Samples, *, estimator: Literal["nwj", "dv", "js"] = "js", seed: int = 0
 ) -> Estimate:

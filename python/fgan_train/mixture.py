@@ -20,7 +20,7 @@ EXPONENTIAL = ("jeffrey", "pearson")  # Their optimal logits grow as the ratio, 
 WEIGHTS, MEANS, DEVIATIONS = (0.33, 0.67), (-1.0, 2.0), (0.25, math.sqrt(2))
 BATCH = 1024
 STEPS = 3000
-LEARNING_RATES = {"critic": 1e-2, "generator": 1e-2}
+LEARNING_RATE = 1e-2
 GRID = torch.linspace(-16, 18, 6801, dtype=torch.float64)
 GRID_SPACING = float(GRID[1] - GRID[0])
 
@@ -42,10 +42,8 @@ def exact_divergence(divergence: str, mu: Tensor, sigma: Tensor) -> Tensor:
     if fgan_ops.get_divergence(divergence).name == "total_variation":
         return (log_p.exp() - log_q.exp()).abs().sum() * GRID_SPACING / 2
     d = log_p - log_q
-    integrand = log_p.exp() * activation_at(d, divergence) - log_q.exp() * conjugate_at(
-        d, divergence
-    )
-    return integrand.sum() * GRID_SPACING
+    a, b = activation_at(d, divergence), conjugate_at(d, divergence)
+    return (log_p.exp() * a - log_q.exp() * b).sum() * GRID_SPACING
 
 
 def exact_fit(divergence: str) -> Fit:
@@ -88,12 +86,13 @@ def learn_fit(
             clip=1.0,
             device="cpu",
         )
-        quantiles = _mixture_cdf(GRID)
+        # At the upper edge of each cell, so that a draw rounds to the nearest grid point.
+        quantiles = (mixture_log_density(GRID).exp() * GRID_SPACING).cumsum(0)
         for step in range(steps):
             decay = (1 + math.cos(math.pi * step / steps)) / 2
             for name, optimizer in trainer.optimizers.items():
                 still = frozen is not None and name == "generator"
-                optimizer.param_groups[0]["lr"] = 0.0 if still else LEARNING_RATES[name] * decay
+                optimizer.param_groups[0]["lr"] = 0.0 if still else LEARNING_RATE * decay
             real = GRID[torch.searchsorted(quantiles, _strata()).clamp_max(len(GRID) - 1)]
             trainer.step(real, latents=torch.special.ndtri(_strata()))
             on_step()
@@ -117,11 +116,6 @@ def _strata() -> Tensor:
     """A uniform draw from each of BATCH equal slices of (0, 1): unbiased, with far less noise."""
     offsets = torch.rand(BATCH, 1, dtype=torch.float64)
     return (torch.arange(BATCH).unsqueeze(1) + offsets) / BATCH
-
-
-def _mixture_cdf(x: Tensor) -> Tensor:
-    """At the upper edge of each grid cell, so that a draw rounds to the nearest grid point."""
-    return (mixture_log_density(x).exp() * GRID_SPACING).cumsum(0)
 
 
 @torch.no_grad()

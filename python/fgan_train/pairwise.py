@@ -9,10 +9,12 @@ CPU_BLOCK = 512
 GPU_BLOCK = 4096
 
 
-def squared_distance_blocks(x: Tensor, y: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
+def squared_distance_blocks(
+    x: Tensor, y: Tensor, *, upper: bool = False
+) -> Iterator[tuple[slice, slice, Tensor]]:
     """Yield (rows of x, rows of y, block). The caller may overwrite a block.
 
-    When `y is x`, only the blocks on and above the diagonal come.
+    With `upper`, only the blocks on and above the diagonal come.
     """
     # |x|^2 + |y|^2 - 2 x.y is one matrix product, but cancels unless the origin is near the data.
     centre = y.mean(0)
@@ -23,7 +25,7 @@ def squared_distance_blocks(x: Tensor, y: Tensor) -> Iterator[tuple[slice, slice
         rows = slice(top, top + side)
         left = x[rows] - centre
         left = torch.cat([-2 * left, torch.ones_like(left[:, :1]), _squared_norms(left)], dim=1)
-        for start in range(top if y is x else 0, len(y), side):
+        for start in range(top if upper else 0, len(y), side):
             columns = slice(start, start + side)
             yield rows, columns, (left @ right[columns].T).clamp_min_(0)
 
@@ -32,7 +34,7 @@ def nearest(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     """For each row of x, the squared distance to the nearest row of y, and its index."""
     distances = x.new_full((len(x),), torch.inf)
     indices = torch.zeros_like(distances, dtype=torch.int64)
-    for rows, columns, block in squared_distance_blocks(x, y.view_as(y)):
+    for rows, columns, block in squared_distance_blocks(x, y):
         distance, index = block.min(1)
         indices[rows] = torch.where(
             distance < distances[rows], index + columns.start, indices[rows]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .checks import Samples, as_two_sets, require_positive
+from .modes import plain_modes
 from .pairwise import nearest, squared_distance_blocks
 
 FOLDS = 3
@@ -35,7 +36,7 @@ def parzen_log_likelihood(
     return parzen_score(samples, points, bandwidth).log_likelihoods
 
 
-@torch.no_grad()
+@plain_modes()
 def parzen_score(
     samples: Samples, points: Samples, bandwidth: float | Sequence[float] | None = None
 ) -> ParzenScore:
@@ -46,6 +47,8 @@ def parzen_score(
         # In few dimensions the neighbours are so close that float32 distances cancel.
         centres, rows = centres.double(), rows.double()
     grid = None if bandwidth is None else torch.as_tensor(bandwidth, dtype=torch.float64).flatten()
+    if grid is not None and len(grid) == 0:
+        raise ValueError("bandwidth is an empty list; give at least one, or None")
     if (grid is None or len(grid) > 1) and len(rows) < FOLDS:
         raise ValueError(f"choosing a bandwidth takes at least {FOLDS} points; or give one")
     if grid is None:
@@ -92,7 +95,7 @@ def _log_densities(centres: Tensor, points: Tensor, grid: Tensor) -> Tensor:
     factors = rates.to(points).unsqueeze(1)
     closest = points.new_full((len(points),), torch.finfo(points.dtype).max)
     sums = points.new_zeros(len(grid), len(points))
-    for rows, _, block in squared_distance_blocks(points, centres.view_as(centres)):
+    for rows, _, block in squared_distance_blocks(points, centres):
         # Sums are kept relative to the nearest centre so far, whose term is 1 at any bandwidth.
         closer = closest[rows].minimum(block.amin(1))
         sums[:, rows] *= (factors * (closest[rows] - closer)).exp()

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 import fgan_ops
 
-from .checks import Samples, as_rows, as_two_sets
+from .checks import Samples, as_rows, as_two_sets, require_one_layout
 from .crossfit import FEWEST_SAMPLES, LEARNING_RATE, Split, draw, fit_with_early_stopping, splits
 from .features import Views, correction_network, has_full_covariance, inverse_root
+from .modes import no_autocast, plain_modes
 from .randomness import seeded
 
 BATCH = 256
@@ -26,11 +27,14 @@ SMOOTHING_WIDTHS = (0.07, 0.15, 0.3)
 class LogDensityRatio(nn.Module):
     """A fitted log p/q. Call it on an array or tensor of samples, for one value each."""
 
-    def __init__(self, prepare: nn.Module, critics: list[nn.Module], like: Tensor) -> None:
+    def __init__(
+        self, prepare: nn.Module, critics: list[nn.Module], like: Tensor, shape: tuple[int, ...]
+    ) -> None:
         super().__init__()
         self.prepare, self.critics = prepare, nn.ModuleList(critics)
-        self.example = nn.Buffer(like[:1].clone())
+        self.example, self.shape = nn.Buffer(torch.zeros_like(like[:1])), shape
 
+    @no_autocast()
     def forward(self, samples: Samples) -> Tensor:
         rows = as_rows("samples", samples, at_least=1)
         if rows.shape[1] != self.example.shape[1]:
@@ -38,6 +42,7 @@ class LogDensityRatio(nn.Module):
                 f"samples has width {rows.shape[1]}; the model was fitted on "
                 f"width {self.example.shape[1]}"
             )
+        require_one_layout(samples=np.shape(samples)[1:], p=self.shape)
         inputs = self.prepare(rows.to(self.example.device))
         return torch.stack([_score(critic, inputs) for critic in self.critics]).mean(0).to(rows)
 
@@ -57,17 +62,17 @@ def log_density_ratio(
     return fit_ratio(p, q, critic, seed).model
 
 
-@torch.no_grad()
+@plain_modes()
 def fit_ratio(p: Samples, q: Samples, critic: nn.Module | None, seed: int) -> FittedRatio:
     p_rows, q_rows = as_two_sets(p=p, q=q, at_least=FEWEST_SAMPLES)
-    pooled = torch.cat([p_rows, q_rows])
+    pooled, shape = torch.cat([p_rows, q_rows]), np.shape(p)[1:] or (1,)
     prepare: nn.Module
     if critic is None:
         prepare = Views(pooled)
     elif not isinstance(critic, nn.Module) or not list(critic.parameters()):
         raise TypeError(f"critic must be an nn.Module with parameters, not {critic!r}")
     else:
-        prepare = _AsGiven(np.shape(p)[1:] or (1,), next(critic.parameters()).dtype)
+        prepare = _AsGiven(shape, next(critic.parameters()).dtype)
     p_inputs, q_inputs = prepare(pooled).split([len(p_rows), len(q_rows)])
     critics, on_p, on_q = [], [], []
     with seeded("ratio", seed, device=pooled.device):
@@ -76,7 +81,7 @@ def fit_ratio(p: Samples, q: Samples, critic: nn.Module | None, seed: int) -> Fi
             critics.append(_fit(start.to(pooled.device), p_split, q_split))
             on_p.append(_score(critics[-1], p_split.test))
             on_q.append(_score(critics[-1], q_split.test))
-    model = LogDensityRatio(prepare, critics, pooled).eval()
+    model = LogDensityRatio(prepare, critics, pooled, shape).eval()
     return FittedRatio(model, torch.cat(on_p).double(), torch.cat(on_q).double())
 
 
@@ -178,7 +183,7 @@ class _ColumnRatio(nn.Module):
 
 def _column_ratios(p: Tensor, q: Tensor) -> Iterator[_ColumnRatio]:
     """From each column's histograms, smoothed to several degrees."""
-    bins = torch.arange(2 * BIN_REACH * BINS_PER_UNIT + 1, device=p.device)
+    bins = torch.arange(2 * BIN_REACH * BINS_PER_UNIT + 1, device=p.device, dtype=p.dtype)
     shares = [
         side.new_zeros(len(bins), side.shape[2])
         .scatter_(0, _bin_place(side).round().long(), 1.0, reduce="add")

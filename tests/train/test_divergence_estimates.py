@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
@@ -9,7 +10,12 @@ import torch
 from torch import nn
 
 import fgan_ops
-from fgan_train import estimate_divergence, log_density_ratio, mutual_information
+from fgan_train import (
+    estimate_divergence,
+    log_density_ratio,
+    mutual_information,
+    parzen_log_likelihood,
+)
 from fgan_train.estimation import estimate_from_ratio
 from fgan_train.ratio import FittedRatio, fit_ratio
 
@@ -140,6 +146,42 @@ def test_mutual_information_without_correlation():
     assert mutual_information(x, y).value > 0.8
     independent = mutual_information(x, noise)
     assert independent.value < 2 * independent.stderr
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def every_estimate(mode):
+    with mode():
+        p, q = torch.tensor(np.random.default_rng(0).normal(size=(2, 60, 70))).float()
+        x, y = p[:, 0], q[:, 0]
+        fit = fit_ratio(x + 1, y, None, 0)
+        return [
+            estimate(fit, "js").value,
+            fit.model(x[:1]).item(),
+            mutual_information(x, x + y).value,
+            parzen_log_likelihood(p, q, 0.1).mean().item(),
+        ]
+
+
+def test_the_callers_modes_do_not_matter():
+    expected = every_estimate(nullcontext)
+    assert every_estimate(torch.inference_mode) == expected
+    assert every_estimate(lambda: torch.autocast("cpu")) == expected
+    # The default dtype changes the random weights that the networks start from.
+    assert every_estimate(float64_by_default) == pytest.approx(expected, abs=0.3)
+
+
+def test_a_model_refuses_samples_in_another_layout():
+    model = log_density_ratio(torch.randn(20, 2, 3), torch.randn(20, 6))
+    with pytest.raises(ValueError, match="differ in layout"):
+        model(torch.randn(5, 3, 2))
 
 
 @pytest.mark.parametrize("name", ["gan", "lsgan", "hinge", "wasserstein"])

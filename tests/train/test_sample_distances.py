@@ -52,6 +52,8 @@ def test_no_point_chooses_its_own_bandwidth():
     scores = parzen_log_likelihood(samples, points, [0.8, 8.0]).numpy()
     np.testing.assert_allclose(scores[0::3], plain_parzen(samples, points[0::3], 0.8))
     np.testing.assert_allclose(scores[1::3], plain_parzen(samples, points[1::3], 8.0))
+    with pytest.raises(ValueError, match="empty list"):
+        parzen_log_likelihood(samples, points, [])
 
 
 @pytest.mark.parametrize("units", [1e-6, 1.0, 1e6])
@@ -149,7 +151,7 @@ def test_the_test_has_its_nominal_rate_and_power(statistic):
             two_sample_test(
                 torch.randn(20, 2), torch.randn(30, 2), statistic, permutations=99, seed=s
             )
-            for s in range(1000)
+            for s in np.arange(1000)
         ]
     )
     for rate in (0.05, 0.5):
@@ -164,6 +166,8 @@ def test_bad_samples_are_named(function):
     x, y = two_sets()
     with pytest.raises(ValueError, match="differ in width: 3 and 2"):
         function(x, y[:, :2])
+    with pytest.raises(ValueError, match=r"differ in layout: \(3, 8, 8\) and \(8, 8, 3\)"):
+        function(np.ones((9, 3, 8, 8)), np.ones((9, 8, 8, 3)))
     with pytest.raises(ValueError, match="too few samples"):
         function(x[:0], y)
     y[7, 1] = np.nan
