@@ -1,5 +1,6 @@
 """Every comparison of two files of samples at once, for `fgan compare`."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,20 @@ import fgan_ops
 
 from .data import Source, open_source
 from .distances import energy_distance, mmd, two_sample_test
+from .encoding import BYTE_RANGE, UNIT_RANGES
 from .estimation import estimate_from_ratio
 from .ranks import resolve_device
 from .ratio import fit_ratio
 
 DIVERGENCES = (
-    *("kl", "reverse_kl", "js", "jeffrey", "hellinger", "total_variation", "pearson", "neyman"),
+    "kl",
+    "reverse_kl",
+    "js",
+    "jeffrey",
+    "hellinger",
+    "total_variation",
+    "pearson",
+    "neyman",
 )
 IMAGE_SIZE = 32
 MOST_VALUES = 2**24
@@ -29,10 +38,8 @@ def compare_files(a: Path, b: Path, *, seed: int = 0, device: str | None = None)
     if sources[0].encoding.shape != sources[1].encoding.shape:
         shapes = " and ".join(str(source.encoding.shape) for source in sources)
         raise ValueError(f"{a} and {b} differ in width: their samples have shapes {shapes}")
-    as_stored = all(source.is_array for source in sources) and (
-        sources[0].encoding.stored_shape == sources[1].encoding.stored_shape
-    )
-    p, q = (_rows(source, as_stored, seed).to(resolve_device(device)) for source in sources)
+    own_units = _share_units(*sources)
+    p, q = (_rows(source, own_units, seed).to(resolve_device(device)) for source in sources)
     fit = fit_ratio(p, q, None, seed)
     x, y = p[:MOST_PAIRWISE_ROWS], q[:MOST_PAIRWISE_ROWS]
     return {
@@ -61,8 +68,18 @@ def _open_alike(*paths: Path) -> list[Source]:
     ]
 
 
-def _rows(source: Source, as_stored: bool, seed: int) -> Tensor:
-    width = source.read([0]).numel()
+def _share_units(a: Source, b: Source) -> bool:
+    """Whether to compare the values as they are stored. If not, pixels are brought to [0, 1]."""
+    if not (a.is_array and b.is_array):
+        return False
+    ranges = {(e.offset[0], e.offset[0] + e.scale[0]) for e in (a.encoding, b.encoding)}
+    if not a.encoding.is_image or not ranges <= {BYTE_RANGE, *UNIT_RANGES}:
+        return True  # Scaling each set by its own range would hide a difference between them.
+    only_one_in_bytes = len(ranges) == 2 and BYTE_RANGE in ranges
+    return a.encoding.stored_shape == b.encoding.stored_shape and not only_one_in_bytes
+
+
+def _rows(source: Source, own_units: bool, seed: int) -> Tensor:
+    width = math.prod(source.encoding.shape)
     rows = source.choose(min(MOST_ROWS, max(1000, MOST_VALUES // width)), seed)
-    encoded = source.encoding.is_image and not as_stored
-    return (source.read(rows) if encoded else source.read_stored(rows)).reshape(len(rows), -1)
+    return (source.read_in_own_units(rows) if own_units else source.read(rows)).flatten(1)

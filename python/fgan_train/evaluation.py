@@ -35,16 +35,14 @@ def evaluate_run(
         split = min(POINTS, len(rows) // 2)
         point_source, point_rows, real_rows = source, rows[:split], rows[split:]
 
-    def measured(encoded: Tensor) -> Tensor:
-        """Pixels in [0, 1], and other data in its own units."""
-        values = encoded if run.encoding.is_image else run.encoding.decode(encoded)
-        return values.to(trainer.device)
-
-    points = measured(point_source.read(point_rows))
+    # Pixels are scored in [0, 1], and other data in its own units.
     samples = run.draw(trainer, len(real_rows), seed)
+    read = Source.read if run.encoding.is_image else Source.read_in_own_units
+    samples = samples if run.encoding.is_image else run.encoding.decode(samples)
+    points = read(point_source, point_rows).to(trainer.device, samples.dtype)
     result = {
-        **_score(measured(samples), points),
-        "real": _score(measured(source.read(real_rows)), points),
+        **_score(samples, points),
+        "real": _score(read(source, real_rows), points),
         "samples": len(samples),
         "points": len(points),
         "held_out": source.held_out is not None,
