@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from . import loop
 from .batches import Data, Position
 from .checks import require_choice, require_positive
+from .folder import RunFolder
 from .graphs import GraphedStep, Metrics
 from .randomness import seeded
 from .ranks import Ranks, resolve_device
@@ -64,7 +65,7 @@ class BaseTrainer(ABC):
         self.ranks = Ranks(self.device)
         if cuda_graph and (self.device.type != "cuda" or self.ranks.count > 1):
             raise ValueError("cuda_graph needs a CUDA device and a single process")
-        self.latent = (latent,) if isinstance(latent, int) else tuple(latent)
+        self.latent = torch.Size(latent if isinstance(latent, Iterable) else [latent])
         self.prior, self.conditional, self.clip, self.average = prior, conditional, clip, average
         self.autocast, self.compile, self.cuda_graph = autocast, compile, cuda_graph
         self.seed = seed
@@ -80,7 +81,8 @@ class BaseTrainer(ABC):
         }
         self.steps = 0
         self.position = Position()
-        self.skipped_in_a_row = torch.zeros((), device=self.device)
+        # One count a network: an alternating critic can move while its generator never does.
+        self._skipped_in_a_row = {name: torch.zeros((), device=self.device) for name in networks}
         self._averaged_steps = torch.zeros((), device=self.device)
         self._compiled: dict[nn.Module, Callable[..., Any]] = {}
         self._parallel: dict[tuple[str, ...], DistributedDataParallel] = {}
@@ -93,6 +95,7 @@ class BaseTrainer(ABC):
 
         An update whose loss or gradient is not finite is left out, and sets "skipped" to 1.
         """
+        real = torch.as_tensor(real)
         if not real.is_floating_point():
             raise TypeError(f"samples must be floating point, not {real.dtype}; scale them first")
         real = self._on_device(real.detach()).to(self.dtype)
@@ -132,7 +135,9 @@ class BaseTrainer(ABC):
         them. `batch_size` is for each process; a DataLoader keeps its own.
         """
         require_positive(steps=steps, batch_size=batch_size, log_every=log_every)
-        folder = loop.RunFolder(self, out, checkpoint_seconds, on_checkpoint)
+        if resume and out is None:
+            raise ValueError("resume needs out, the folder of the run")
+        folder = RunFolder(self, out, checkpoint_seconds, on_checkpoint)
         with folder.opened(resume):
             return loop.train(self, data, steps, batch_size, folder, log_every, progress)
 
@@ -170,8 +175,13 @@ class BaseTrainer(ABC):
             adam.load_state_dict(copy.deepcopy(state["optimizers"][name]))
             adam.param_groups[0]["capturable"] = self.cuda_graph
         self.steps, self.position = state["steps"], Position(*state["position"])
-        self.skipped_in_a_row.zero_()
+        for count in self._skipped_in_a_row.values():
+            count.zero_()
         self._graphs.clear()  # They point at the optimisers' old state.
+
+    def skipped_in_a_row(self) -> int:
+        """The most updates that a network has missed since its last. Waits for the device."""
+        return max(map(int, self._skipped_in_a_row.values()))
 
     @abstractmethod
     def _learn(self, real: Tensor, labels: Tensor | None, latents: Tensor) -> Metrics:
@@ -183,9 +193,7 @@ class BaseTrainer(ABC):
 
     def _step(self, real: Tensor, labels: Tensor | None, latents: Tensor | None) -> Metrics:
         latents = self._draw_latents(len(real)) if latents is None else latents
-        metrics = self._learn(real, labels, latents)
-        self.skipped_in_a_row.add_(1).mul_(metrics["skipped"])
-        return metrics
+        return self._learn(real, labels, latents)
 
     def _descend(self, names: tuple[str, ...], objective: Objective) -> Metrics:
         """Move the named networks down the gradient of `objective`, unless it is not finite."""
@@ -214,6 +222,7 @@ class BaseTrainer(ABC):
                 adam.found_inf = skipped
                 adam.grad_scale = (norm / self.clip).clamp_min(1) if self.clip else None
                 adam.step()
+                self._skipped_in_a_row[name].add_(1).mul_(skipped)
             for buffer, before in zip(statistics, statistics_before, strict=True):
                 torch.where(finite, buffer, before, out=buffer)
             if "generator" in names:
@@ -225,10 +234,13 @@ class BaseTrainer(ABC):
         seen = self._averaged_steps.add_(taken)
         weight = taken * (9 / (seen + 8).clamp_min(9)).clamp_min(1 - self.average)
         for mean, tensor in zip(_tensors(self.averaged), _tensors(self.generator), strict=True):
-            if mean.is_floating_point():
-                mean.lerp_(tensor, weight.to(mean.dtype))
-            else:
+            if not mean.is_floating_point():
                 mean.copy_(tensor)
+                continue
+            mean.lerp_(tensor, weight.to(mean.dtype))
+            if not isinstance(mean, nn.Parameter):
+                # A buffer may hold infinities, as an attention mask does, which lerp makes NaN.
+                torch.where(mean.isnan(), tensor, mean, out=mean)
 
     def _on_ranks(self, names: tuple[str, ...]) -> DistributedDataParallel:
         if names not in self._parallel:
@@ -270,7 +282,7 @@ class BaseTrainer(ABC):
             return None
         if labels is None or len(labels) != count:
             raise ValueError(f"a conditional model needs a label for each of its {count} samples")
-        return self._on_device(labels)
+        return self._on_device(torch.as_tensor(labels))
 
     def _on_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, non_blocking=self.device.type == "cuda")

@@ -21,9 +21,10 @@ from . import pictures, runs, storage
 from .compare import compare_files
 from .demo import MODES, STEPS, run_demo
 from .evaluation import evaluate_run
+from .log import LOG, read_log
+from .settings import Settings
 
 LARGEST_GRID = 10_000
-INSTALL_EXTRA = "matplotlib, from the train extra of fgan-ops (pip install matplotlib)"
 
 app = typer.Typer(
     help="Train, sample and compare with fused f-GAN losses.",
@@ -148,7 +149,7 @@ def train(
     cuda_graph: Annotated[bool, Option("--cuda-graph", help="Replay steps as graphs.")] = False,
 ) -> None:
     """Train a sampler. The networks and the defaults suit the data."""
-    given = {field.name: context.params[field.name] for field in fields(runs.Settings)}
+    given = {field.name: context.params[field.name] for field in fields(Settings)}
     trainer = runs.train_run(
         data,
         out,
@@ -161,10 +162,10 @@ def train(
         cuda_graph=cuda_graph,
     )
     if trainer.ranks.rank == 0:
-        if _can_plot("curves.png") and (out / storage.LOG).exists():
+        if _can_plot("curves.png") and (out / LOG).exists() and (rows := read_log(out / LOG)):
             from .plots import plot_curves
 
-            plot_curves(storage.read_log(out / storage.LOG), out / "curves.png")
+            plot_curves(rows, out / "curves.png")
         print(f"{out} is at step {trainer.steps}; see {out / 'samples.png'}")
 
 
@@ -232,14 +233,12 @@ def compare(a: Data, b: Data, seed: Seed = 0, device: Device = None, as_json: Js
     print(f"\nsquared MMD      {result['mmd']:.4g}")
     print(f"energy distance  {result['energy_distance']:.4g}")
     print(f"p-value          {result['p_value']:.3f} (MMD, by permutation)")
-    print(
-        "P is {} samples of {}, and Q {} of {}.".format(result["rows"][0], a, result["rows"][1], b)
-    )
+    print(f"P is {result['rows'][0]} samples of {a}, and Q {result['rows'][1]} of {b}.")
 
 
 def _can_plot(name: str) -> bool:
     if importlib.util.find_spec("matplotlib") is None:
-        print(f"Not drawing {name}: that needs {INSTALL_EXTRA}.", file=sys.stderr)
+        print(f"Not drawing {name}: it needs `pip install matplotlib`.", file=sys.stderr)
         return False
     return True
 

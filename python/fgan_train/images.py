@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,14 +10,26 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 from tqdm.auto import tqdm
 
-RUN_CONFIG = "run.json"
+from .log import LOG
+from .storage import CHECKPOINT, RUN_CONFIG
+
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".pgm", ".ppm", ".pbm", ".tga", ".jp2", ".heic", ".heif"),
+}
+# For each EXIF orientation, what sets the picture upright.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 LARGEST_DEFAULT_SIZE = 64
 SIZE_SURVEY = 100
@@ -83,13 +96,9 @@ def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
     channels, height, width = shape
     with _opened(path) as file:
         file.draft(None, (2 * max(height, width),) * 2)  # JPEG decodes faster at a fraction.
-        image = ImageOps.exif_transpose(file)
+        image = _upright(file)
         if image.mode.startswith("I") or image.mode == "F":
-            # Pillow's own conversion clips these to 255 instead of scaling them.
-            pixels = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)
-            if not 0 <= pixels.min() <= pixels.max() < 255.5:
-                raise ValueError("its values are neither 16-bit nor between 0 and 1")
-            image = Image.fromarray(pixels.round().astype(np.uint8))
+            image = _to_8_bits(image)
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -98,12 +107,32 @@ def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` writes every tag again, and fails on any that is malformed."""
+    image.load()  # Loading already turns a TIFF, and drops its tag.
+    try:
+        return image.transpose(TURNS[image.getexif()[ExifTags.Base.Orientation]])
+    except (KeyError, SyntaxError, struct.error):  # No orientation, or no readable EXIF.
+        return image
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep greys to 255 instead of scaling them."""
+    stored = np.asarray(image, np.float32)
+    pixels = stored * (255 if image.mode == "F" else 1 / 257)
+    if not 0 <= pixels.min() <= pixels.max() < 255.5:
+        raise ValueError("its values are neither 16-bit nor between 0 and 1")
+    pixels[stored == image.info.get("transparency", np.nan)] = 255
+    return Image.fromarray(pixels.round().astype(np.uint8))
+
+
 def _find_images(root: Path) -> Iterator[Path]:
     """Passes over hidden files, and over runs kept among the data: their grids are no data."""
     seen = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         real_path = os.path.realpath(folder)
-        if RUN_CONFIG in names or real_path in seen:
+        is_run = RUN_CONFIG in names and (CHECKPOINT in names or LOG in names)
+        if is_run or real_path in seen:
             folders.clear()
             continue
         seen.add(real_path)

@@ -95,7 +95,13 @@ class VAETrainer(BaseTrainer):
 
     def _learn(self, real: Tensor, labels: Tensor | None, latents: Tensor) -> Metrics:
         def objective() -> tuple[Tensor, Metrics]:
-            mean, log_variance = self._run(self.encoder, real, labels).to(real.dtype).chunk(2, 1)
+            encoded = self._run(self.encoder, real, labels).to(real.dtype)
+            if encoded.shape[1:] != (needed := (2 * self.latent[0], *self.latent[1:])):
+                raise ValueError(
+                    f"the encoder must give a mean and a log variance for each latent dimension, "
+                    f"shape {needed} a sample, not {tuple(encoded.shape[1:])}"
+                )
+            mean, log_variance = encoded.chunk(2, 1)
             posterior = mean + (log_variance / 2).exp() * latents
             decoded = self._generate(real, labels, posterior, self.decoder.network)
             reconstruction = -self.decoder.log_likelihood(real, decoded).mean()

@@ -20,8 +20,10 @@ class Generator(nn.Module):
         self.embedding = nn.Embedding(classes, LABEL_FEATURES) if classes else None
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
-        if self.embedding is not None:
-            latents = torch.cat([latents, self.embedding(labels)], dim=1)
+        if self.embedding is not None and labels is not None:
+            latents = torch.cat([latents, self.embedding(_as_indices(labels))], dim=1)
+        elif self.embedding is not None or labels is not None:
+            raise ValueError("give both classes to the generator and conditional=True, or neither")
         output = self.body(latents).to(latents.dtype)
         if output.dim() == 4:  # Convolutions round the size up.
             output = output[..., : self.shape[-2], : self.shape[-1]]
@@ -45,7 +47,7 @@ class Critic(nn.Module):
         if labels is None or not self.classes:
             return output
         by_class = output.unflatten(1, (self.classes, -1))
-        return by_class.take_along_dim(labels.view(-1, 1, 1), dim=1).squeeze(1)
+        return by_class.take_along_dim(_as_indices(labels).view(-1, 1, 1), dim=1).squeeze(1)
 
 
 class Gaussian(nn.Module):
@@ -144,6 +146,11 @@ class _UnflattenPixels(nn.Unflatten):
     def forward(self, input: Tensor) -> Tensor:
         channels, height, width = self.unflattened_size
         return input.view(-1, height, width, channels).permute(0, 3, 1, 2)
+
+
+def _as_indices(labels: Tensor) -> Tensor:
+    """Integers of any width. Floats stay, to be refused instead of rounded."""
+    return labels if labels.is_floating_point() else labels.long()
 
 
 def _generator_inputs(latent: int, classes: int) -> int:

@@ -11,12 +11,16 @@ Score = Callable[[Tensor], Tensor]
 PENALTIES = ("r1", "r2", "r1+r2", "roth", "wgan_gp")
 
 
+def default_penalty(divergence: str) -> str:
+    return "wgan_gp" if divergence == "wasserstein" else "r1"
+
+
 def gradient_penalty(
     name: str, score: Score, real: Tensor, fake: Tensor, divergence: str | fgan_ops.Divergence
 ) -> Tensor:
     """The penalty at weight 1. `score` gives one logit a sample, trained under `divergence`."""
     if name == "wgan_gp":
-        mix = torch.rand_like(real[(slice(None), *[slice(1)] * (real.dim() - 1))])
+        mix = real.new_empty(len(real), *[1] * (real.dim() - 1)).uniform_()
         _, slope = _logits_and_slope(score, real.lerp(fake, mix))
         return (torch.linalg.vector_norm(slope, dim=1) - 1).square().mean()
     if name == "roth":

@@ -1,5 +1,6 @@
 """Figures that need matplotlib, from the `train` extra."""
 
+import math
 from pathlib import Path
 
 import torch
@@ -16,12 +17,13 @@ CURVE_PANELS = (
 )
 
 
-def plot_curves(rows: list[dict[str, float]], path: Path) -> None:
+def plot_curves(rows: list[dict[str, str]], path: Path) -> None:
     panels = [names for group in CURVE_PANELS if (names := [n for n in group if n in rows[0]])]
+    steps = [int(row["step"]) for row in rows]
     figure = Figure(figsize=(4 * len(panels), 3), layout="constrained")
     for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         for name in names:
-            axes.plot([row["step"] for row in rows], [row[name] for row in rows], label=name)
+            axes.plot(steps, [_number(row[name]) for row in rows], label=name)
         axes.set_xlabel("step")
         axes.legend()
     _save(figure, path)
@@ -40,6 +42,13 @@ def plot_mixture(learned: dict[str, Fit], exact: dict[str, Fit], path: Path) -> 
     axes.set(xlabel="x", ylabel="density")
     axes.legend()
     _save(figure, path)
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return math.nan  # A gap in the curve.
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -65,6 +65,9 @@ class Ranks:
         dist.all_reduce(flag, dist.ReduceOp.MAX, self._hosts)
         return int(flag)
 
+    def wait(self) -> None:
+        self.largest(0)
+
     def copy_from_first(self, module: torch.nn.Module) -> None:
         if self.count > 1:
             for tensor in (*module.parameters(), *module.buffers()):

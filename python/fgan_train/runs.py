@@ -1,4 +1,4 @@
-"""A run of `fgan train`: its settings, the networks that suit its data, and its samples."""
+"""A run of `fgan train`: starting or resuming it, its networks, and its samples."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -14,89 +14,18 @@ import fgan_ops
 from . import networks, pictures, storage
 from .base import BaseTrainer
 from .checks import require_choice
-from .data import Encoding, Source, open_source
-from .images import RUN_CONFIG, ImageFolder
+from .data import Source, open_source
+from .encoding import Encoding
+from .images import ImageFolder
 from .methods import DistanceTrainer, VAETrainer
-from .penalties import PENALTIES
 from .randomness import seeded
 from .ranks import resolve_device
+from .settings import ADVERSARIAL_SETTINGS, Settings, option_name
+from .storage import RUN_CONFIG
 from .trainer import Trainer
 
-ADVERSARIAL_SETTINGS = (
-    "divergence",
-    "update",
-    "critic_steps",
-    "mode",
-    "critic_loss",
-    "critic_lr",
-    "penalty",
-    "penalty_weight",
-)
 GRID_SAMPLES = 100
-LARGEST_MLP_IMAGE = 32
-
-
-@dataclass
-class Settings:
-    """Everything that decides a run's result. `for_data` fills in what depends on the data."""
-
-    network: str
-    width: int
-    batch_size: int
-    latent: int
-    lr: float
-    critic_lr: float
-    penalty: str
-    penalty_weight: float
-    method: str = "fgan"
-    divergence: str = "gan"
-    update: str = "single-step"
-    critic_steps: int = 1
-    mode: str | None = None
-    critic_loss: str | None = None
-    conditional: bool = False
-    size: int | None = None
-    seed: int = 0
-
-    @classmethod
-    def for_data(cls, encoding: Encoding, chosen: dict[str, Any]) -> "Settings":
-        method = chosen.get("method", "fgan")
-        require_choice("method", method, ("fgan", "mmd", "energy", "vae"))
-        if method != "fgan" and (unused := [key for key in ADVERSARIAL_SETTINGS if key in chosen]):
-            raise ValueError(f"{_option(unused[0])} belongs to --method fgan, not to {method}")
-        shape, image = encoding.shape, encoding.is_image
-        convolutional = (
-            image
-            and min(shape[1:]) >= networks.SMALLEST_DCGAN_IMAGE
-            and (shape[0] > 1 or max(shape[1:]) > LARGEST_MLP_IMAGE)
-        )
-        network = chosen.get("network", "dcgan" if convolutional else "mlp")
-        require_choice("network", network, ("mlp", "dcgan"))
-        if network == "dcgan":
-            width, batch_size, penalty_weight, critic_pace = 32, 64, 1.0, 1
-        elif image:
-            width, batch_size, penalty_weight, critic_pace = 512, 128, 4.0, 2
-        else:
-            width, batch_size, penalty_weight, critic_pace = 128, 256, 0.05, 10
-        penalty = "wgan_gp" if chosen.get("divergence") == "wasserstein" else "r1"
-        penalty = chosen.get("penalty", penalty)
-        require_choice("penalty", penalty, (*PENALTIES, "none"))
-        if penalty == "wgan_gp":
-            penalty_weight = 10.0 if image else 0.1
-        # A fast generator jitters about a table's clusters, and its average makes them too narrow.
-        lr = chosen.get("lr", 1e-3 if image or method != "fgan" else 3e-4)
-        defaults = {
-            "network": network,
-            "width": width,
-            "batch_size": batch_size,
-            "latent": 20 if method == "vae" else 100 if image else min(100, 8 + 2 * shape[0]),
-            "lr": lr,
-            "critic_lr": critic_pace * lr,
-            "penalty": penalty,
-            "penalty_weight": penalty_weight,
-            "update": "alternating" if chosen.get("critic_steps", 1) > 1 else "single-step",
-        }
-        return cls(**{**defaults, **chosen})
+SCATTER_SAMPLES = 2000
 
 
 @dataclass
@@ -119,13 +48,15 @@ class Run:
             return cls(
                 Settings(**saved.pop("settings")), Encoding(**saved.pop("encoding")), **saved
             )
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
+        except (json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged: {error}") from error
 
     def write(self, folder: Path) -> None:
         saved = {"format_version": storage.FORMAT_VERSION, **asdict(self)}
         with storage.atomic_write(folder / RUN_CONFIG) as file:
-            file.write(json.dumps(saved, indent=1, ensure_ascii=False).encode())
+            # A class folder's name need not be valid UTF-8.
+            text = json.dumps(saved, indent=1, ensure_ascii=False)
+            file.write(text.encode(errors="backslashreplace"))
 
     def open_data(self, path: Path) -> Source:
         """`path`, encoded as this run's own data was."""
@@ -237,7 +168,7 @@ def train_run(
     trainer = run.build(device=device, autocast=autocast, **options)
     if isinstance(source.stored, ImageFolder):
         source.stored.preload()
-    trainer.ranks.largest(0)  # Every rank has looked at the folder before the first one writes.
+    trainer.ranks.wait()  # Every rank has looked at the folder before the first one writes.
     if trainer.ranks.rank == 0 and not (folder / storage.CHECKPOINT).exists():
         run.write(folder)
 
@@ -245,7 +176,8 @@ def train_run(
         if run.encoding.is_image:
             picture = run.picture(run.draw(trainer, GRID_SAMPLES))
         else:
-            picture = run.picture(run.draw(trainer, 2000), source.read(source.choose(2000)))
+            real = source.read(source.choose(SCATTER_SAMPLES))
+            picture = run.picture(run.draw(trainer, SCATTER_SAMPLES), real)
         for path in (folder / "samples" / f"{trainer.steps:07}.png", folder / "samples.png"):
             pictures.save_png(picture, path)
 
@@ -284,9 +216,10 @@ def _resumed(data: Path, folder: Path, chosen: dict[str, Any]) -> tuple[Run, Sou
     run = Run.read(folder)
     for name, value in chosen.items():
         if value != (saved := getattr(run.settings, name)):
+            option = option_name(name)
+            was = f"without {option}" if saved is None else f"with {option} {saved}, not {value}"
             raise ValueError(
-                f"{folder} was started with {_option(name)} {saved}, not {value}; "
-                "leave the option out to resume, or change --out"
+                f"{folder} was started {was}; leave the option out to resume, or change --out"
             )
     source = run.open_data(data)
     if run.classes and run.classes != list(source.classes):
@@ -298,7 +231,3 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def _option(setting: str) -> str:
-    return "--" + setting.replace("_", "-")

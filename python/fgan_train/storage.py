@@ -1,6 +1,5 @@
-"""A run's files: the checkpoint and the log, safe against a kill at any moment."""
+"""Checkpoints, and writing files safely against a kill at any moment."""
 
-import csv
 import os
 import pickle
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import torch
 
 FORMAT_VERSION = 1
 CHECKPOINT = "checkpoint.pt"
-LOG = "log.csv"
+RUN_CONFIG = "run.json"
 
 
 @contextmanager
@@ -48,28 +47,5 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 def require_version(path: Path, version: object) -> None:
     if version != FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {version}; this release reads version {FORMAT_VERSION}"
+            f"{path} has format version {version!r}; this release reads version {FORMAT_VERSION}"
         )
-
-
-def append_log(path: Path, row: dict[str, float]) -> None:
-    with path.open("a", newline="") as file:
-        writer = csv.DictWriter(file, row)
-        if file.tell() == 0:
-            writer.writeheader()
-        writer.writerow(row)
-
-
-def read_log(path: Path) -> list[dict[str, float]]:
-    with path.open(newline="") as file:
-        return [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
-
-
-def rewind_log(path: Path, step: int) -> None:
-    """Drop the rows after `step`, which a resumed run writes again, and any half-written row."""
-    if not path.exists():
-        return
-    lines = [line for line in path.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")]
-    rows = [line for line in lines[1:] if int(line.split(b",")[0]) <= step]
-    with atomic_write(path) as file:
-        file.writelines(lines[:1] + rows)

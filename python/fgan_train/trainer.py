@@ -12,7 +12,7 @@ import fgan_ops
 from .base import BaseTrainer
 from .checks import require_choice, require_positive
 from .graphs import Metrics
-from .penalties import PENALTIES, gradient_penalty
+from .penalties import PENALTIES, default_penalty, gradient_penalty
 
 Logits = list[Tensor]
 LOG_RATIO_RANGE = (math.log(0.1), math.log(20))
@@ -64,14 +64,14 @@ class Trainer(BaseTrainer):
     ) -> None:
         self.divergence = fgan_ops.get_divergence(divergence)
         name, has_ratio = self.divergence.name, self.divergence.has_log_ratio
-        require_positive(critic_lr=critic_lr)
         require_choice("update", update, ("single-step", "alternating"))
         require_choice("mode", mode, (None, "minimax", "non_saturating"))
         require_choice("critic_loss", critic_loss, (None, "own", "gan"))
         require_choice("penalty", penalty, (*PENALTIES, "auto", None))
-        require_positive(
-            critic_steps=critic_steps, penalty_weight=penalty_weight, penalty_every=penalty_every
-        )
+        require_positive(critic_lr=critic_lr, penalty_weight=penalty_weight)
+        require_positive(critic_steps=critic_steps, penalty_every=penalty_every)
+        if not 0 <= critic_decay < math.inf:
+            raise ValueError(f"critic_decay must be at least 0 and finite, not {critic_decay}")
         if critic_steps > 1 and update != "alternating":
             raise ValueError("more than one critic step needs the alternating update")
         if not has_ratio and (critic_loss == "gan" or penalty == "roth"):
@@ -85,10 +85,8 @@ class Trainer(BaseTrainer):
         self.mode: Any = mode or self.divergence.default_mode
         self.weighted = critic_loss == "gan" if critic_loss else has_ratio and name != "gan"
         self.critic_divergence = "gan" if self.weighted else self.divergence
-        if penalty == "auto":
-            penalty = "wgan_gp" if name == "wasserstein" else "r1"
-        self.penalty, self.penalty_every = penalty, penalty_every
-        self.penalty_weight = penalty_weight
+        self.penalty = default_penalty(name) if penalty == "auto" else penalty
+        self.penalty_weight, self.penalty_every = penalty_weight, penalty_every
         if independent_samples is None:
             independent_samples = bool(getattr(critic, "independent_samples", False))
         self.independent_samples = independent_samples

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import re
 import runpy
 import sys
@@ -99,6 +100,33 @@ def test_evaluate_scores_the_test_images(fgan, idx_folder):
     assert class_shares(source.read([0, 1, 3, 6]), source) == {"0": 0.75, "1": 0.25, "2": 0}
 
 
+def test_evaluate_sees_a_change_in_a_column_that_was_constant(fgan, table):
+    fgan("train", table, "--out", "run", "--steps", 1, "--width", 8)
+    np.save("moved.npy", np.load(table) + np.array([0, 0, 1000]))
+    same, moved = (json.loads(fgan("evaluate", "run", x, "--json")) for x in (table, "moved.npy"))
+    assert moved["log_likelihood"] < same["log_likelihood"] - 5
+
+
+def test_a_class_whose_name_is_not_utf_8(fgan, photos):
+    name = os.fsdecode(b"caf\xe9")
+    (photos / "day").rename(photos / name)
+    fgan("train", photos, "--out", "run", "--steps", 1, "--width", 4, "--conditional")
+    assert json.loads(Path("run/run.json").read_bytes())["classes"] == [name, "night"]
+
+
+def test_edited_files_of_a_run(fgan, table):
+    fgan("train", table, "--out", "run", "--steps", 1, "--width", 4)
+    pandas.read_csv("run/log.csv").assign(penalty="#N/A").to_csv("run/log.csv", sep=";")
+    assert "step 2" in fgan("train", table, "--out", "run", "--steps", 2, "--resume")
+    config = Path("run/run.json")
+    for text, message in [
+        (config.read_text().replace('"width": 4', '"width": "4"'), "width cannot be '4'"),
+        ("null", "run.json is damaged"),
+    ]:
+        config.write_text(text)
+        assert message in fgan("sample", "run", "--out", "x.png", fails=True)
+
+
 def test_conditional_samples_follow_their_label(fgan, idx_folder):
     options = ["--conditional", "--width", 32, "--batch-size", 32]
     fgan("train", idx_folder, "--out", "run", "--steps", 500, *options)
@@ -140,6 +168,7 @@ def test_mistakes_are_named_and_lose_nothing(fgan, table, idx_folder):
     for arguments, message in [
         (old, "already holds a run"),
         ([*old, "--resume", "--divergence", "kl"], "started with --divergence gan"),
+        ([*old, "--resume", "--mode", "minimax"], "started without --mode"),
         (["train", idx_folder, "--out", "run", "--resume"], "have shape (3,)"),
         (["train", table, "--out", idx_folder], "neither an empty folder nor a run"),
         (["train", "missing", "--out", "new"], "missing does not exist"),
@@ -168,6 +197,22 @@ def test_compare(fgan, photos):
     np.save("dark.npy", np.random.default_rng(0).integers(0, 9, (24, 8, 8, 3), dtype=np.uint8))
     assert "barely overlap" in fgan("compare", photos, "dark.npy")
     assert json.loads(fgan("compare", photos, photos, "--json"))["p_value"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("store_p", "store_q", "same"),
+    [
+        (lambda x: x, lambda x: x / 255, True),
+        (lambda x: x / 255, lambda x: x[:, None] / 127.5 - 1, True),
+        (lambda x: x + 5.0, lambda x: x[..., None] + 5.0, True),
+        (lambda x: x + 5.0, lambda x: x[..., None] + 500.0, False),
+    ],
+)
+def test_compare_brings_arrays_of_images_to_the_same_units(fgan, store_p, store_q, same):
+    p, q = np.random.default_rng(0).integers(0, 256, (2, 20, 8, 8), dtype=np.uint8)
+    np.save("p.npy", store_p(p))
+    np.save("q.npy", store_q(q))
+    assert (json.loads(fgan("compare", "p.npy", "q.npy", "--json"))["p_value"] > 0.01) == same
 
 
 def run_example(name, capsys):

@@ -1,9 +1,11 @@
 """Files as people keep them read like clean ones."""
 
+import struct
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fgan_train import images
 from fgan_train.data import open_source
@@ -14,6 +16,14 @@ RAMP = np.add.outer(np.arange(16) * 12, np.arange(16) * 3).astype(np.uint8)
 def rotated_by_exif(path):
     exif = Image.Exif()
     exif[0x0112] = 6
+    options = {} if path.suffix == ".tif" else {"quality": 100}
+    Image.fromarray(np.rot90(RAMP)).save(path, exif=exif, **options)
+
+
+def rotated_with_a_malformed_tag(path):
+    """The resolution is text, where a fraction belongs."""
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + tags
     Image.fromarray(np.rot90(RAMP)).save(path, exif=exif, quality=100)
 
 
@@ -32,6 +42,10 @@ FORMS = {
     "wide é.bmp": lambda path: Image.fromarray(np.pad(RAMP, [(0, 0), (5, 5)])).save(path),
     "large.png": lambda path: Image.fromarray(RAMP).resize((160, 160), Image.BICUBIC).save(path),
     "phone.JPEG": rotated_by_exif,
+    "scan.tif": rotated_by_exif,
+    "edited.jpg": rotated_with_a_malformed_tag,
+    "no exif.png": lambda path: Image.fromarray(RAMP).save(path, exif=b"Exif\0\0nothing to read"),
+    "experiment/frame.png": lambda path: Image.fromarray(RAMP).save(path),
     "alpha.png": black_with_alpha,
 }
 
@@ -46,7 +60,9 @@ def folder(tmp_path):
         "Thumbs.db",
         "._grey.png",
         ".cache/a.png",
+        "experiment/run.json",
         "run/run.json",
+        "run/checkpoint.pt",
         "run/a.png",
     ):
         (tmp_path / stray).parent.mkdir(exist_ok=True)
@@ -62,6 +78,21 @@ def test_every_form_reads_as_the_same_picture(folder, fits_in_memory, monkeypatc
     assert (source.stored._decoded is not None) == fits_in_memory
     expected = torch.tensor(RAMP / 255).float().expand(len(FORMS), 3, 16, 16)
     torch.testing.assert_close(source.read(range(len(source))), expected, atol=2.5 / 255, rtol=0)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_exif_orientation(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(RAMP).save(tmp_path / "x.png", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "x.png"))
+    np.testing.assert_array_equal(images.read_image(tmp_path / "x.png", (1, 16, 16))[0], expected)
+
+
+def test_a_transparent_grey_of_16_bits_is_white(tmp_path):
+    Image.fromarray(RAMP.astype(np.uint16) * 257).save(tmp_path / "x.png", transparency=12 * 257)
+    pixels = images.read_image(tmp_path / "x.png", (1, 16, 16))[0]
+    np.testing.assert_array_equal(pixels, np.where(RAMP == 12, 255, RAMP))
 
 
 def test_grey_folders_stay_grey_and_sub_folders_are_classes(tmp_path):
@@ -81,6 +112,8 @@ def test_broken_images_are_all_named(folder):
 
 
 def test_idx_files(idx_folder):
+    for unpacked in ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"):
+        (idx_folder / unpacked).mkdir()
     source = open_source(idx_folder)
     assert (len(source), len(source.held_out), source.classes) == (300, 60, ["0", "1", "2"])
     for part in (source, source.held_out):

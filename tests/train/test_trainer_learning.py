@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -118,6 +119,27 @@ def test_average_follows_its_decay():
     assert trainer.averaged.mu.item() == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_average_keeps_an_infinite_mask():
+    generator = nn.Linear(4, 2)
+    generator.mask = nn.Buffer(torch.tensor([0, -torch.inf]))
+    trainer = Trainer(generator, nn.Linear(2, 1), 4)
+    trainer.step(blob(8))
+    assert trainer.averaged.mask.tolist() == [0, -torch.inf]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32])
+def test_arrays_and_labels_of_any_integer_type(dtype):
+    def samples(data, labels, latent):
+        torch.manual_seed(0)
+        trainer = Trainer(*small_networks(classes=3), latent, conditional=True, device="cpu")
+        trainer.step(data, labels)
+        return trainer.sample(9, labels.tolist())
+
+    data, labels = blob(9), torch.arange(9) % 3
+    from_arrays = samples(data.numpy(), labels.numpy().astype(dtype), dtype(4))
+    assert torch.equal(from_arrays, samples(data, labels, 4))
+
+
 def test_a_step_reads_nothing_back_and_keeps_the_callers_random_state():
     class Reads(TorchDispatchMode):
         def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
@@ -195,6 +217,7 @@ def test_an_epoch_draws_each_sample_once(wrap):
         ({"divergence": "hinge", "critic_loss": "gan"}, "log ratio"),
         ({"penalty": "r3"}, "penalty must be one of"),
         ({"average": 1.0}, "average"),
+        ({"critic_decay": -1}, "critic_decay"),
         ({"device": "cuda:99"}, "no device"),
         ({"device": "cpu", "cuda_graph": True}, "CUDA device"),
     ],
@@ -202,6 +225,15 @@ def test_an_epoch_draws_each_sample_once(wrap):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         Trainer(*small_networks(), 4, **options)
+
+
+def test_networks_that_do_not_suit_the_trainer_are_named():
+    for classes in (0, 2):
+        trainer = Trainer(*small_networks(classes), 4, conditional=not classes)
+        with pytest.raises(ValueError, match="classes to the generator and conditional=True"):
+            trainer.step(blob(8), torch.arange(8) % 2)
+    with pytest.raises(ValueError, match=r"encoder.*\(8,\) a sample, not \(2,\)"):
+        VAETrainer(*small_networks(outputs=2), 4, "gaussian").step(blob(8))
 
 
 def test_bad_batches_are_named():

@@ -1,6 +1,7 @@
 """Nothing is lost: resuming, signals, kills, and steps that are not finite."""
 
 import copy
+import csv
 import os
 import signal
 import subprocess
@@ -97,6 +98,42 @@ def test_the_log_loses_rows_past_the_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "save",
+    [
+        lambda log: "\ufeff" + log.to_csv(index=False, lineterminator="\r\n\r\n"),
+        lambda log: log.to_csv(index=False).rstrip(),
+        lambda log: log.to_csv(index=False, sep=";", decimal=","),
+        lambda log: log.iloc[:, ::-1].to_csv(sep="\t", quoting=csv.QUOTE_ALL),
+    ],
+)
+def test_a_log_that_was_saved_again_loses_nothing(save, tmp_path):
+    path = tmp_path / "log.csv"
+    rows = make_trainer().fit(DATA, 4, out=tmp_path, log_every=2)
+    notes = ["007", "déjà vu,\nagain"]
+    path.write_bytes(save(pandas.read_csv(path).assign(notes=notes)).encode())
+    rows += make_trainer().fit(DATA, 6, out=tmp_path, resume=True)
+    log = pandas.read_csv(path, keep_default_na=False)
+    pandas.testing.assert_frame_equal(log[list(rows[0])], pandas.DataFrame(rows))
+    assert log["notes"].tolist() == [*notes, ""]
+
+
+@pytest.mark.parametrize(
+    "text", ["My run\nstep,loss\n1,2\n", "step,loss\nmean,2\n1,2\n", 'step,note\n1,"open\n']
+)
+def test_an_unreadable_log_is_named_and_kept(text, tmp_path):
+    make_trainer().fit(DATA, 1, out=tmp_path)
+    (tmp_path / "log.csv").write_text(text)
+    with pytest.raises(ValueError, match=r"line 2 of .*log\.csv"):
+        make_trainer().fit(DATA, 2, out=tmp_path, resume=True)
+    assert (tmp_path / "log.csv").read_text() == text
+
+
+def test_a_fractional_total_of_steps_is_saved_at_its_end(tmp_path):
+    make_trainer().fit(DATA, len(DATA) / 8, out=tmp_path)
+    assert saved(tmp_path)["steps"] == 7
+
+
+@pytest.mark.parametrize(
     ("write", "message"),
     [
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
@@ -136,14 +173,34 @@ def test_persistent_failure_stops_with_the_cause_and_the_last_good_checkpoint(tm
     assert saved(tmp_path)["steps"] == 5
 
 
-def test_ctrl_c_finishes_the_step_and_saves(tmp_path):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
+def test_a_generator_that_never_moves_stops_an_alternating_run():
+    trainer = make_trainer(update="alternating", critic_steps=2)
+    trainer.generator[0].weight.register_hook(lambda gradient: gradient * torch.nan)
+    with pytest.raises(TrainingDiverged, match="step 40: 20 updates in a row"):
+        trainer.fit(DATA, 100, log_every=10)
+
+
+@pytest.fixture
+def interrupted():
+    """A trainer that gets Ctrl-C during its seventh step."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     trainer = make_trainer()
     trainer.critic.register_forward_hook(
         lambda *_: signal.raise_signal(signal.SIGINT) if trainer.steps == 6 else None
     )
+    yield trainer
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_ignored_signal_does_not_end_the_run(interrupted):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    interrupted.fit(DATA, 10)
+    assert interrupted.steps == 10
+
+
+def test_ctrl_c_finishes_the_step_and_saves(interrupted, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        trainer.fit(DATA, 100, out=tmp_path)
+        interrupted.fit(DATA, 100, out=tmp_path)
     unbroken = make_trainer()
     unbroken.fit(DATA, 7)
     assert_same(saved(tmp_path)["networks"], unbroken.networks.state_dict())
