@@ -31,6 +31,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+HIDDEN_FOLDERS = (".", "__MACOSX", "lost+found", "System Volume Information", "$RECYCLE.BIN")
 LARGEST_DEFAULT_SIZE = 64
 SIZE_SURVEY = 100
 MEMORY_LIMIT = 2**30
@@ -128,15 +129,19 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
 
 def _find_images(root: Path) -> Iterator[Path]:
     """Passes over hidden files, and over runs kept among the data: their grids are no data."""
+
+    def refuse(error: OSError) -> None:
+        raise ValueError(f"cannot read the folder {error.filename} ({error.strerror})") from error
+
     seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         real_path = os.path.realpath(folder)
         is_run = RUN_CONFIG in names and (CHECKPOINT in names or LOG in names)
         if is_run or real_path in seen:
             folders.clear()
             continue
         seen.add(real_path)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN_FOLDERS))
         paths = (Path(folder, name) for name in names if not name.startswith("."))
         yield from (path for path in paths if path.suffix.lower() in SUFFIXES)
 

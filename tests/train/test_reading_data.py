@@ -1,5 +1,6 @@
 """Files as people keep them read like clean ones."""
 
+import os
 import struct
 
 import numpy as np
@@ -164,3 +165,20 @@ def test_bad_arrays_are_named(array, message, tmp_path):
     np.save(tmp_path / "x.npy", array)
     with pytest.raises(ValueError, match=message):
         open_source(tmp_path / "x.npy")
+
+
+def test_an_unreadable_folder_is_named_unless_the_system_made_it(tmp_path, monkeypatch):
+    # Through a stand-in, since permissions do not stop root.
+    def scandir(path, real=os.scandir):
+        if os.path.basename(path) in ("private", "lost+found"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    for name in ("a.png", "b.png"):
+        Image.fromarray(RAMP).save(tmp_path / name)
+    monkeypatch.setattr(os, "scandir", scandir)
+    (tmp_path / "lost+found").mkdir()
+    assert len(open_source(tmp_path)) == 2
+    (tmp_path / "private").mkdir()
+    with pytest.raises(ValueError, match=r"private \(Permission denied\)"):
+        open_source(tmp_path)
