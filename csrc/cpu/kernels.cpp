@@ -171,7 +171,7 @@ class Accumulator {
     Vector<T> lanes = tree<kBlock>(x, 1);
     double scale = 1;
     if constexpr (kIsFloat<T>) {
-      if (!all_finite(lanes)) lanes = tree<kBlock>(x, 1.f / kBlock), scale = kBlock;
+      if (!all_lanes(is_finite(lanes))) lanes = shrunk_tree(x), scale = kBlock;
     }
     T parts[kLanes<T>];
     store(parts, lanes);
@@ -198,12 +198,8 @@ class Accumulator {
     }
   }
 
-  FGAN_INLINE static bool all_finite(Vector<T> x) {
-    const auto finite = is_finite(x);
-    int all = -1;
-    for (int lane = 0; lane < kLanes<T>; ++lane) all &= finite[lane];
-    return all;
-  }
+  // Out of line, or its loads would be shared with the usual tree's and spill.
+  FGAN_OUTLINE static Vector<T> shrunk_tree(const T* x) { return tree<kBlock>(x, T(1) / kBlock); }
 
   SumOf<Vector<double>> sum_{};
 };

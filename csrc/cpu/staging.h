@@ -46,6 +46,18 @@ FGAN_INLINE void store(T* to, V x) {
 
 using Floats = Vector<float>;
 
+// Whether a comparison of floats held in every lane.
+template <class Mask>
+FGAN_INLINE bool all_lanes(Mask mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(__m512i(mask)) == 0xffff;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(__m256(mask)) == 0xff;
+#else
+  return mask[0] & mask[1] & mask[2] & mask[3];
+#endif
+}
+
 FGAN_INLINE Bits<Floats> load_words(const uint16_t* from) {
 #if defined(__AVX512F__)
   return Bits<Floats>(_mm512_maskz_cvtepu16_epi32(0xffff, load<__m256i>(from)));
