@@ -1,23 +1,23 @@
-// From 32 MiB on, malloc always returns memory that has no pages yet, and a fault for each page
-// costs more than the loss does. Asking for a tile's pages in one call saves a sixth of the time.
+// From 32 MiB on, malloc always maps new memory, and a fault for every 4 KiB of it costs many times
+// what the loss does. Huge pages take one fault for 2 MiB.
 #pragma once
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include "core/segment.h"
+#include <cstdint>
 
 namespace fgan::cpu {
 
-// Only a hint, so failure is ignored.
-inline void request_output_pages([[maybe_unused]] const Segment& segment,
-                                 [[maybe_unused]] int64_t begin, [[maybe_unused]] int64_t end) {
-#if defined(MADV_POPULATE_WRITE)
-  const int bytes = size_of(segment.out_dtype);
-  if (!segment.out || segment.size * bytes < (32 << 20)) return;
-  const uintptr_t out = reinterpret_cast<uintptr_t>(segment.out), page = sysconf(_SC_PAGESIZE);
-  const uintptr_t first = (out + begin * bytes) / page * page;
-  madvise(reinterpret_cast<void*>(first), out + end * bytes - first, MADV_POPULATE_WRITE);
+// Covers only whole huge pages inside the buffer, which is about to be written in full, so it takes
+// no more memory. Only a hint, so failure is ignored.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  if (bytes < (32 << 20)) return;
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = (begin + kHuge - 1) / kHuge * kHuge,
+                  last = (begin + bytes) / kHuge * kHuge;
+  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
 }
 

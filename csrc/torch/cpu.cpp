@@ -63,9 +63,7 @@ void for_each_tile(const Job<T>& job, const Tiles& tiles, Work work) {
       const int side = tiles[t].segment->side;
       const int64_t share = (before[side] + length(tiles[t]) / 2) * shares / on_side[side];
       before[side] += length(tiles[t]);
-      if (share < first || share >= last) continue;
-      cpu::request_output_pages(*tiles[t].segment, tiles[t].begin, tiles[t].end);
-      work(t);
+      if (share >= first && share < last) work(t);
     }
   });
 }
@@ -78,8 +76,12 @@ Tensor Cpu::scalar(at::ScalarType dtype) const {
 
 // As empty_like, without its two trips through the dispatcher in the usual case.
 Tensor Cpu::like(const Tensor& logits, at::ScalarType dtype) const {
-  if (!logits.is_non_overlapping_and_dense()) return at::empty_like(logits, dtype);
-  return at::detail::empty_strided_cpu(logits.sizes(), logits.strides(), dtype);
+  Tensor result =
+      logits.is_non_overlapping_and_dense()
+          ? Tensor(at::detail::empty_strided_cpu(logits.sizes(), logits.strides(), dtype))
+          : at::empty_like(logits, dtype);
+  cpu::prefer_huge_pages(result.mutable_data_ptr(), result.nbytes());
+  return result;
 }
 
 void Cpu::map(Call& call, int order, TensorList outputs) const {
