@@ -110,7 +110,7 @@ struct AlphaBelow {
   struct Parts {
     Logarithm<V> log;      // of s
     Logistic<V> logistic;  // of -v
-    V ratio_slope;         // d'
+    V softplus;
   };
 
   template <class V>
@@ -120,9 +120,13 @@ struct AlphaBelow {
     const V softplus = s.softplus();
     const Logarithm<V> log = logarithm(softplus);
     const V beyond = at_least(v - Format<T>::kDeepTail, 0);
-    return {{log.exponent, (log.rest + log_steepness) - beyond},
-            s,
-            s.sigmoid() * inverse_steepness / softplus};
+    return {{log.exponent, (log.rest + log_steepness) - beyond}, s, softplus};
+  }
+
+  // d' / shrink
+  template <class V>
+  FGAN_INLINE V ratio_slope(const Parts<V>& p, V shrink) const {
+    return p.logistic.sigmoid_over(p.softplus * shrink, inverse_steepness);
   }
 };
 
@@ -130,32 +134,25 @@ struct AlphaBelow {
 template <class T>
 struct AlphaBelowConjugate : AlphaBelow<T> {
   T scale, value_gain;
-  Power<T> powers[2];  // p, p - 1
+  Power<T> power;
 
   AlphaBelowConjugate() = default;
   explicit AlphaBelowConjugate(const Formula& f)
       : AlphaBelow<T>(f.parameter),
         scale(T(f.scale)),
         value_gain(T(f.scale / f.parameter)),
-        powers{Power<T>::of(f.parameter / (f.parameter - 1)), Power<T>::of(1 / (f.parameter - 1))} {
-  }
+        power(Power<T>::of(f.parameter / (f.parameter - 1))) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
     const auto p = this->parts(v);
-    // b' = s^(p-1) sigmoid(-v) = s^p d'. Each side takes the form whose second
-    // factor is near 1, so that the first overflows or underflows only when b' does.
-    const auto right = v > 0;
-    const auto pick = [&](T Power<T>::* member) FGAN_INLINE_LAMBDA {
-      return right ? splat<V>(powers[0].*member) : splat<V>(powers[1].*member);
-    };
-    const Power<V> power{pick(&Power<T>::value), pick(&Power<T>::octave_hi),
-                         pick(&Power<T>::octave_lo)};
     const Exponential<V> raised = power.raise(p.log);
-    const V gain = (right ? p.ratio_slope : p.logistic.sigmoid()) * scale;
-    const V bend = p.ratio_slope - p.logistic.complement();
-    return {powers[0].raise(p.log).minus_one_times(value_gain), raised.times(gain),
-            raised.times(gain * bend)};
+    // b' = s^p d'. On the far left d' can underflow where b' does not, so it is lifted meanwhile.
+    const V shrink = v < T(-0x1p32) ? splat<V>(0x1p-64) : splat<V>(1);
+    const V lifted = this->ratio_slope(p, shrink);
+    const V bend = lifted * shrink - p.logistic.complement();
+    return {raised.minus_one_times(value_gain), raised.times(lifted * scale) * shrink,
+            raised.times(lifted * scale * bend) * shrink};
   }
 };
 
@@ -172,7 +169,7 @@ struct AlphaBelowLogRatio : AlphaBelow<T> {
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
     const auto p = this->parts(v);
-    const V slope = p.ratio_slope;
+    const V slope = this->ratio_slope(p, splat<V>(1));
     return scale.times(p.log, slope, slope * (slope * this->steepness - p.logistic.complement()));
   }
 };

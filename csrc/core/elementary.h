@@ -43,7 +43,7 @@ class Decay {
   FGAN_INLINE explicit Decay(V x) : e_(reduce(F::kBias, at_least(-magnitude(x), F::kLogZero))) {}
 
   // To 1 ULP, or zero where it is subnormal.
-  FGAN_INLINE V value() const { return mul_add(power(), e_.rest, power()); }
+  FGAN_INLINE V value() const { return (1 + e_.rest) * power(); }
   FGAN_INLINE V minus_one() const { return mul_add(power(), e_.rest, power() - 1); }
 
  private:
@@ -80,8 +80,13 @@ class Exponential {
     return mul_add(power, e_.rest, power - 1);
   }
 
-  // gain (e^x - 1), for any x.
-  FGAN_INLINE V minus_one_times(T gain) const { return x_ > 60 ? times(gain) : minus_one() * gain; }
+  // gain (e^x - 1), for any x. Half of it is formed first: where that half's power of two
+  // overflows, so does the result.
+  FGAN_INLINE V minus_one_times(T gain) const {
+    const T half = magnitude(gain) / 2;
+    const V power = at_most(scaled(splat<V>(half)), F::kMax);
+    return mul_add(power, e_.rest, power - half) * times_sign(T(2), gain);
+  }
 
  private:
   FGAN_INLINE static V bounded(V x) { return at_most(at_least(x, -F::kExpLimit), F::kExpLimit); }
@@ -164,6 +169,10 @@ struct Logistic {
 
   FGAN_INLINE V softplus() const { return at_least(x, 0) + log1p_unit(e); }
   FGAN_INLINE V sigmoid() const { return divide_by_moderate(x > 0 ? splat<V>(1) : e, 1 + e); }
+  // gain sigmoid(x) / y in one division.
+  FGAN_INLINE V sigmoid_over(V y, Scalar<V> gain) const {
+    return (x > 0 ? splat<V>(gain) : e * gain) / (y * (1 + e));
+  }
   FGAN_INLINE V complement() const { return divide_by_moderate(x > 0 ? e : splat<V>(1), 1 + e); }
   FGAN_INLINE V density() const { return divide_by_moderate(e, mul_add(e, 2 + e, 1)); }
 };

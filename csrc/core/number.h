@@ -124,11 +124,17 @@ FGAN_INLINE V splat(X x) {
   }
 }
 
+#if defined(__CUDA_ARCH__) || defined(__FMA__) || defined(__aarch64__)
+#define FGAN_HAS_FMA 1
+#else
+#define FGAN_HAS_FMA 0
+#endif
+
 // a b + c, rounded once wherever the hardware can. The error bounds hold either way.
 template <class V, class B, class C>
 FGAN_INLINE V mul_add(V a, B factor, C addend) {
   const V b = splat<V>(factor), c = splat<V>(addend);
-#if defined(__CUDA_ARCH__) || defined(__FMA__) || defined(__aarch64__)
+#if FGAN_HAS_FMA
   if constexpr (std::is_same_v<V, float>)
     return __builtin_fmaf(a, b, c);
   else if constexpr (std::is_same_v<V, double>)

@@ -22,6 +22,9 @@ struct Jet {
   V residual{};  // the rounding error of value, from log ratios that grow like log v
 };
 
+template <class Shape>
+inline constexpr bool kIsRare = requires { Shape::kRare; };
+
 template <class T>
 struct Scaled {
   static constexpr bool kCostly = false;
@@ -151,7 +154,9 @@ struct CentredSoftplus : Scaled<T> {
     const Logistic<V> s(x);
     // max(x, 0) + log1p(m / 2), where subtracting log 2 from softplus would cancel near zero.
     const V m = s.decayed.minus_one();
-    return {mul_add(m, mul_add(m, log1p_half_tail(m), 0.5), at_least(x, 0)) * this->gain[0],
+    const V value = mul_add(m, mul_add(m, log1p_half_tail(m), 0.5), at_least(x, 0));
+    // Unless it is fused, m / 2 may be flushed before it meets x.
+    return {(FGAN_HAS_FMA ? value : linear_near_zero(x, 0.5, value)) * this->gain[0],
             s.sigmoid() * this->gain[1], s.density() * this->gain[2]};
   }
 };

@@ -35,7 +35,7 @@ struct WeightedJs {
     const V m = -decayed.minus_one();
     const V beyond = at_least(v - Format<T>::kDeepTail, 0);
     return {z, decayed, (log_complement - logarithm(m, decayed.times(T(-1))).value()) + beyond,
-            s.sigmoid() * inverse_weight / m, s.complement()};
+            s.sigmoid_over(m, inverse_weight), s.complement()};
   }
 };
 

@@ -25,18 +25,18 @@ struct alignas(kVectorBytes) Block {
   T data[kBlock];
 };
 
-// keep(i, compute(i)) for each vector of `count` elements padded to a multiple of kStep.
-template <class T, class Compute, class Keep>
+// keep(i, compute(i)) for each vector of `count` elements padded to a multiple of kStep. A loss is
+// one long chain of dependent operations, so the compiler is given `Chains` of them to interleave.
+template <class T, int Chains, class Compute, class Keep>
 FGAN_INLINE void for_each_vector(int count, Compute compute, Keep keep) {
   const int padded = round_up(count, kStep);
   constexpr int n = kLanes<T>;
   int i = 0;
-  // A polynomial is one long chain of dependent operations. Four of them side by side, which the
-  // compiler interleaves, keep the pipelines full.
-  for (; i + 4 * n <= padded; i += 4 * n) {
-    const decltype(compute(i)) y[] = {compute(i), compute(i + n), compute(i + 2 * n),
-                                      compute(i + 3 * n)};
-    for (int j = 0; j < 4; ++j) keep(i + j * n, y[j]);
+  for (; i + Chains * n <= padded; i += Chains * n) {
+    [&]<int... J>(std::integer_sequence<int, J...>) FGAN_INLINE_LAMBDA {
+      const decltype(compute(i)) y[] = {compute(i + J * n)...};
+      (keep(i + J * n, y[J]), ...);
+    }(std::make_integer_sequence<int, Chains>());
   }
   for (; i < padded; i += n) keep(i, compute(i));
 }
@@ -44,51 +44,78 @@ FGAN_INLINE void for_each_vector(int count, Compute compute, Keep keep) {
 // to[i] = f(from[i]...)
 template <class T, class F, class... From>
 FGAN_INLINE void transform(T* to, int count, F f, const From*... from) {
-  for_each_vector<T>(
+  for_each_vector<T, 4>(
       count, [&](int i) FGAN_INLINE_LAMBDA { return f(load<Vector<T>>(from + i)...); },
       [&](int i, Vector<T> y) FGAN_INLINE_LAMBDA { store(to + i, y); });
 }
 
-// out = gain curve^(Order)(logits). A first derivative can come with the curve's `values`, and the
-// two then share their exponentials.
+// A factor for each element of a block, or one for all of them, read without a branch.
+template <class T>
+struct Factor {
+  const T* data;
+  int index_mask;
+
+  static Factor each(const T* block) { return {block, -1}; }
+  static Factor shared(const Vector<T>& x) { return {reinterpret_cast<const T*>(&x), 0}; }
+  static Factor one() {
+    static constexpr Vector<T> ones = Vector<T>{} + 1;
+    return shared(ones);
+  }
+
+  FGAN_INLINE Vector<T> operator[](int i) const { return load<Vector<T>>(data + (i & index_mask)); }
+};
+
+// out = factor curve^(Order)(logits). A first derivative can come with the curve's `values`, and
+// the two then share their exponentials.
 template <int Order, class T>
-void apply_curve(const Curve<T>& curve, const T* logits, T gain, T* out, T* values, int count) {
+void apply_curve(const Curve<T>& curve, const T* logits, Factor<T> factor, T* out, T* values,
+                 int count) {
   using V = Vector<T>;
-  Shapes::visit(curve, [&](const auto shape) FGAN_INLINE_LAMBDA {
+
+  Shapes::visit(curve, [&]<class Shape>(const Shape shape) FGAN_INLINE_LAMBDA {
+    // Eight chains gain up to a third over four, but take twice as long to compile.
+    constexpr int kChains = Order < 2 && !kIsRare<Shape> ? 8 : 4;
+    const auto jet_at = [&](int i) FGAN_INLINE_LAMBDA { return shape(load<V>(logits + i)); };
+    const auto keep = [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
+      store(out + i, derivative<Order>(jet) * factor[i]);
+    };
     if (Order == 1 && values) {
-      for_each_vector<T>(
-          count, [&](int i) FGAN_INLINE_LAMBDA { return shape(load<V>(logits + i)); },
-          [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
-            store(values + i, jet.value);
-            store(out + i, jet.slope * gain);
-          });
+      for_each_vector<T, kChains>(count, jet_at, [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
+        store(values + i, jet.value);
+        keep(i, jet);
+      });
     } else {
-      const auto f = [&](V v) FGAN_INLINE_LAMBDA { return derivative<Order>(shape(v)) * gain; };
-      transform(out, count, f, logits);
+      for_each_vector<T, kChains>(count, jet_at, keep);
     }
   });
 }
 
 // The same for a term.
 template <int Order, class T>
-void apply_term(const Term<T>& term, const T* logits, T gain, T* out, T* values, int count) {
+void apply_term(const Term<T>& term, const T* logits, Factor<T> factor, T* out, T* values,
+                int count) {
   using V = Vector<T>;
-  if (term.form == Form::kSingle) {
-    apply_curve<Order>(term.first, logits, gain, out, values, count);
-  } else if (term.form == Form::kBlend) {
-    Block<T> real, fake, fake_values;
-    apply_curve<Order>(term.first, logits, T(1), real.data, values, count);
-    apply_curve<Order>(term.second, logits, T(1), fake.data, values ? fake_values.data : nullptr,
-                       count);
-    const auto mix = [&](T* to, const T* x, const T* y, T factor) {
-      transform(to, count, [&](V v, V a, V b) { return blend(v, a, b) * factor; }, logits, x, y);
-    };
-    mix(out, real.data, fake.data, gain);
-    if (Order == 1 && values) mix(values, values, fake_values.data, 1);
+  if (term.form == Form::kSingle)
+    return apply_curve<Order>(term.first, logits, factor, out, values, count);
+  const auto one = Factor<T>::one();
+  const bool with_values = Order == 1 && values;
+  Block<T> first, second, second_values;
+  if (term.form == Form::kBlend) {
+    apply_curve<Order>(term.first, logits, one, first.data, values, count);
+    apply_curve<Order>(term.second, logits, one, second.data,
+                       with_values ? second_values.data : nullptr, count);
+    const auto mix = [](V v, V real, V fake) { return blend(v, real, fake); };
+    transform(first.data, count, mix, logits, first.data, second.data);
+    if (with_values) transform(values, count, mix, logits, values, second_values.data);
   } else if constexpr (!kIsFloat<T>) {
-    transform(out, count, [&](V v) { return composed<Order>(term, v) * gain; }, logits);
-    if (Order == 1 && values) apply_term<0, T>(term, logits, 1, values, nullptr, count);
+    transform(first.data, count, [&](V v) { return composed<Order>(term, v); }, logits);
+    if (with_values) apply_term<0, T>(term, logits, one, values, nullptr, count);
+  } else {
+    return;  // Floats are never composed.
   }
+
+  for (int i = 0; i < round_up(count, kStep); i += kLanes<T>)
+    store(out + i, load<V>(first.data + i) * factor[i]);
 }
 
 // One block of a segment, with its logits and weights as dense arrays of T.
@@ -122,22 +149,21 @@ void write_block(const Term<T>& term, const Staged<T>& block, Scaling<T> scaling
   void* out = static_cast<char*>(segment.out) + block.at * size_of(segment.out_dtype);
   const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
   T* result = direct ? static_cast<T*>(out) : terms.data;
-  if (!block.weights && !scaling.per_element) {
-    apply_term<Order>(term, block.logits, scaling.gain, result, values, count);
+  const V gain = splat<V>(scaling.gain);
+  const Factor<T> factor =
+      scaling.per_element
+          ? Factor<T>::each(stage(segment, segment.upstream, block.at, count, upstream.data))
+      : block.weights ? Factor<T>::one()
+                      : Factor<T>::shared(gain);
+  if (block.weights) {
+    apply_term<Order>(term, block.logits, factor, terms.data, values, count);
+    transform(
+        result, count, [&](V y, V weight) { return weigh(y, weight, gain); }, terms.data,
+        block.weights);
   } else {
-    const V gain = splat<V>(scaling.gain);
-    apply_term<Order>(term, block.logits, T(1), terms.data, values, count);
-    if (scaling.per_element) {
-      const V last = block.weights ? splat<V>(1) : gain;
-      transform(
-          block.weights ? terms.data : result, count, [&](V y, V up) { return y * up * last; },
-          terms.data, stage(segment, segment.upstream, block.at, count, upstream.data));
-    }
-    if (block.weights) {
-      transform(
-          result, count, [&](V y, V weight) { return weigh(y, weight, gain); }, terms.data,
-          block.weights);
-    }
+    apply_term<Order>(term, block.logits, factor, result, values, count);
+    if (scaling.per_element && scaling.gain != 1)
+      transform(result, count, [&](V y) { return y * gain; }, result);
   }
   if (!direct) narrow(result, out, segment.out_dtype, count);
 }
@@ -220,7 +246,7 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
     if (segment.out) {
       write_block<1>(term, block, scaling, terms.data);
     } else {
-      apply_term<0, T>(term, v, 1, terms.data, nullptr, count);
+      apply_term<0, T>(term, v, Factor<T>::one(), terms.data, nullptr, count);
     }
     if constexpr (!kIsFloat<T>) {
       if (segment.logits.dtype != Dtype::kFloat64) {

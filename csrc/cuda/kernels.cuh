@@ -109,7 +109,7 @@ __device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& 
       if constexpr (sizeof(typename Codec::Stored) == 2 || sizeof(typename Codec::Stored) == 4) {
         if (!Packets<Codec>::fit(segment.logits.data)) return;
         Shapes::visit(term.first, [&]<class Shape>(const Shape& shape) {
-          if constexpr (!requires { Shape::kRare; }) run(codec, shape);
+          if constexpr (!kIsRare<Shape>) run(codec, shape);
         });
       }
     });
