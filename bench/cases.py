@@ -59,11 +59,7 @@ SUITES = {
         *every_loss((1024, 12_000), layout="list"),
         *every_loss((65_537,), saturated=True),
     ],
-    "huge": [
-        Cell(loss, 2**27, dtype=dtype)
-        for loss in ("gan", "least_squares")
-        for dtype in ("float32", "bfloat16")
-    ],
+    "huge": every_loss((2**27,)) + every_loss((2**27,), dtype="bfloat16"),
 }
 
 

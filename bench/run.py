@@ -10,7 +10,6 @@ import argparse
 import hashlib
 import json
 import platform
-import statistics
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ import fgan_ops
 import peers
 from cases import SUITES, Cell
 from fgan_train.benchmark import EAGER_LOSSES, check_agreement, time_interleaved
+from report import meets_target, summary, variant
 
 
 def measure(cell: Cell, device: str, seconds: float, compiled: bool) -> dict[str, Any]:
@@ -53,6 +53,7 @@ def measure(cell: Cell, device: str, seconds: float, compiled: bool) -> dict[str
         "forward_gain": gain(forward),
         "gain": gain(both),
         "over_floor": both["fused"] / both["floor"],
+        "reduced": cell.is_reduced_loss,
     }
     if cell.size >= 2**27:
         source, target = leaves[0].detach(), torch.empty_like(leaves[0])
@@ -64,13 +65,8 @@ def measure(cell: Cell, device: str, seconds: float, compiled: bool) -> dict[str
     return row
 
 
-def meets_target(row: dict[str, Any]) -> bool:
-    return row["gain"] >= 2 or row["over_floor"] <= 1.25
-
-
 def format_row(row: dict[str, Any]) -> str:
-    unusual = [row[key] for key in ("call", "dtype", "layout") if row[key] != getattr(Cell, key)]
-    label = " ".join([row["loss"], *unusual, *["saturated"] * row["saturated"]])
+    label = f"{row['loss']} {variant(row)}"
     times = "".join(
         f"{row['both'][name] * 1e6:10.1f}" if name in row["both"] else " " * 10
         for name in ("fused", "eager", "compiled", "builtin", "floor")
@@ -79,7 +75,7 @@ def format_row(row: dict[str, Any]) -> str:
     if "share_of_copy_bandwidth" in row:
         notes += f"  {row['share_of_copy_bandwidth']:.0%} of copy bandwidth"
     return (
-        f"{label:<28}{row['size']:>10}{times}{row['gain']:7.2f}{row['over_floor']:7.2f}"
+        f"{label:<30}{row['size']:>10}{times}{row['gain']:7.2f}{row['over_floor']:7.2f}"
         f"{row['forward']['fused'] * 1e6:10.1f}{row['forward_gain']:7.2f}{notes}"
     )
 
@@ -124,18 +120,16 @@ def main() -> None:
     names = "".join(
         f"{name:>10}" for name in ("size", "fused", "eager", "compiled", "builtin", "floor")
     )
-    print(f"{'':28}{names}{'gain':>7}{'/floor':>7}{'forward':>10}{'gain':>7}")
-    rows, reduced = [], []
+    print(f"{'':30}{names}{'gain':>7}{'/floor':>7}{'forward':>10}{'gain':>7}")
+    rows = []
     for cell in cells:
         rows.append(measure(cell, options.device, options.seconds, not options.no_compile))
-        reduced += [rows[-1]["gain"]] * cell.is_reduced_loss
         print(format_row(rows[-1]), flush=True)
         if options.json:
             options.json.write_text(json.dumps({"environment": about, "cells": rows}, indent=1))
 
-    print(f"\nGeometric mean gain of the reduced losses: {statistics.geometric_mean(reduced):.2f}")
+    print("\n" + summary(rows))
     short = sorted((row for row in rows if not meets_target(row)), key=lambda row: row["gain"])
-    print(f"{len(short)} of {len(rows)} cells are under 2x the best peer and over 1.25x the floor")
     print(*map(format_row, short), sep="\n")
 
 

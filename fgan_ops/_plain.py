@@ -67,12 +67,12 @@ def stats_from_terms(
     logits: list[Tensor], terms: list[Tensor], divergence: str, real_count: int, kept: int = 0
 ) -> list[Tensor]:
     objective = -sum_over_tensors(terms, True, kept)
-    threshold = _C.describe(divergence)["threshold"]
+    loss = _C.describe(divergence)
 
     def above(x: Tensor) -> Tensor:
-        nearest = torch.tensor(threshold, dtype=term_dtype(x), device="cpu").item()
-        x = x.to(term_dtype(x))
-        return x >= nearest if nearest > threshold else x > nearest
+        if x.dtype == torch.float64:
+            return x > loss["threshold"]
+        return x.float() > loss["float32_threshold"]
 
     def average(tensors: list[Tensor]) -> Tensor:
         if not tensors:

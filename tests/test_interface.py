@@ -291,3 +291,16 @@ def test_module(name):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["weighted_js:0.1", "weighted_js:0.3", "alpha:0.5", "alpha:-1"])
+def test_accuracy_is_exact_beside_a_threshold_that_float32_lacks(name, device):
+    nearest = torch.tensor(fgan_ops._C.describe(name)["threshold"])
+    v = torch.stack([nearest.nextafter(nearest - 1), nearest, nearest.nextafter(nearest + 1)])
+    expected = (fgan_ops.log_ratio(v.double(), name) > 0).float()
+
+    def accuracy(x):
+        return critic_stats(x, None, name).real_accuracy
+
+    assert torch.equal(torch.stack([accuracy(x) for x in v.to(device)]).cpu(), expected)
+    assert torch.equal(torch.vmap(accuracy)(v.to(device)).cpu(), expected)

@@ -2,6 +2,7 @@
 // std::invalid_argument.
 #pragma once
 
+#include <cmath>
 #include <string_view>
 #include <vector>
 
@@ -38,6 +39,13 @@ Recipe critic_recipe(const Loss& loss, double label, std::string_view argument);
 // `role` is "activation", "conjugate", "log_ratio", or for a generator "minimax",
 // "non_saturating" or "generator" (the default mode). `critic` may be empty.
 Recipe role_recipe(const Loss& loss, std::string_view role, std::string_view critic);
+
+// A threshold rounded down to T, so that comparing a logit with it gives the exact answer.
+template <class T>
+T rounded_down(double threshold) {
+  const T nearest = T(threshold);
+  return double(nearest) > threshold ? std::nextafter(nearest, T(-kInfinity)) : nearest;
+}
 
 // Whether float arithmetic cannot hold the recipe to its error bound.
 bool needs_double(const Recipe& recipe);

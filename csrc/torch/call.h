@@ -40,10 +40,7 @@ class Call {
  private:
   template <class T>
   Job<T> job() const {
-    // Rounded down, so that comparing in T gives the exact answer.
-    const T nearest = T(threshold_);
-    return {{prepare<T>(recipes_[0]), prepare<T>(recipes_[1])},
-            double(nearest) > threshold_ ? std::nextafter(nearest, T(-kInfinity)) : nearest};
+    return {{prepare<T>(recipes_[0]), prepare<T>(recipes_[1])}, rounded_down<T>(threshold_)};
   }
 
   void check_tensors();

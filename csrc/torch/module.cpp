@@ -90,11 +90,11 @@ PyMethodDef method(const char* name) {
 py::dict describe(std::string_view spelling) {
   using namespace py::literals;
   const Loss loss = find_loss(spelling);
-  return py::dict("name"_a = loss.name,
-                  "parameter"_a = loss.is_family ? py::cast(loss.parameter) : py::none(),
-                  "has_log_ratio"_a = loss.has_log_ratio(),
-                  "default_mode"_a = loss.non_saturating ? "non_saturating" : "minimax",
-                  "threshold"_a = loss.threshold);
+  return py::dict(
+      "name"_a = loss.name, "parameter"_a = loss.is_family ? py::cast(loss.parameter) : py::none(),
+      "has_log_ratio"_a = loss.has_log_ratio(),
+      "default_mode"_a = loss.non_saturating ? "non_saturating" : "minimax",
+      "threshold"_a = loss.threshold, "float32_threshold"_a = rounded_down<float>(loss.threshold));
 }
 
 }  // namespace
