@@ -232,6 +232,19 @@ def test_extreme_family_parameters(name, device):
         torch.testing.assert_close(y.cpu(), exact.float(), rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.parametrize("v", [-1e40, -1e77, -1e78, -1e300, -1.7e308])
+@pytest.mark.parametrize("order", [0.01, -2, -30.1, -1e6, -1e19, -1e30])
+def test_alpha_keeps_its_slope_on_the_far_left(order, v, device):
+    mp = literal.mp
+    with mp.workdps(60):
+        k = mp.mpf(order)
+        exact = float(((k - 1) * v) ** (1 / (k - 1)))
+    logit = torch.tensor(v, dtype=torch.float64, device=device)
+    _, slope = kernel_derivatives(fgan_ops.alpha(order), "conjugate", logit, 1)
+    # The logarithm of 1 - k is rounded, and enters the exponent.
+    assert slope.item() == pytest.approx(exact, rel=(16 + math.log1p(-order)) * 2**-52, abs=1e-307)
+
+
 @pytest.mark.parametrize(("capability", "kernels"), [("default", "portable"), ("avx2", "avx2")])
 def test_lower_instruction_sets(capability, kernels):
     available = {"AVX512": ("default", "avx2"), "AVX2": ("default",)}

@@ -80,6 +80,13 @@ def test_overlapping_windows():
     check_against_the_ordinary_path(lambda: conjugate_loss(v, None, "kl"), v, 1)
 
 
+def test_a_side_that_is_not_asked_for_gets_no_gradient():
+    real, fake = torch.randn(3, requires_grad=True), torch.tensor([math.nan], requires_grad=True)
+    with torch.autograd.set_detect_anomaly(True):
+        for scale in (1, 2):
+            assert torch.autograd.grad(scale * conjugate_loss(real, fake), real)[0].isfinite().all()
+
+
 def held_by(call):
     """The bytes that a call leaves allocated, and its result."""
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:

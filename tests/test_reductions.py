@@ -86,3 +86,11 @@ def test_nothing_but_the_gradient_is_allocated():
 def test_subnormal_handling_is_restored():
     conjugate_loss(torch.randn(100_000), None)
     assert (torch.full((100_000,), 1e-38) / 8).min() > 0
+
+
+def test_expanded_logits_are_not_copied():
+    v = torch.randn(8, 1, 16, 1, 16, 1).expand(8, 3, 16, 4, 16, 4)
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        conjugate_loss(v, v)
+        critic_stats(v, v)
+    assert max(event.cpu_memory_usage for event in trace.events()) < 1024

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 
 #include "core/shapes.h"
 
@@ -14,10 +15,11 @@ struct Power {
   N value;
   N octave_hi, octave_lo;  // p log 2; the first is short enough to multiply exponents exactly
 
-  static Power of(double p) {
-    const N hi = upper_half(N(p * kLn2));
-    return {N(p), hi,
-            N(std::fma(p, Format<double>::kLn2Hi, -double(hi)) + p * Format<double>::kLn2Lo)};
+  // In long double, since the rounding of p itself would be magnified by log u.
+  static Power of(long double p) {
+    const long double octave = p * std::numbers::ln2_v<long double>;
+    const N hi = upper_half(N(octave));
+    return {N(p), hi, N(octave - static_cast<long double>(hi))};
   }
 
   // u^p. Finite stand-ins for an infinite logarithm give every limit, u^0 = 1 too.
@@ -58,7 +60,7 @@ struct AlphaAboveConjugate {
   AlphaAboveConjugate() = default;
   explicit AlphaAboveConjugate(const Formula& f)
       : steepness(T(f.parameter - 1)), scale(T(f.scale)), value_gain(T(f.scale / f.parameter)) {
-    const double k = f.parameter;
+    const long double k = f.parameter;
     powers[0] = Power<T>::of(k / (k - 1));
     powers[1] = Power<T>::of(1 / (k - 1));
     powers[2] = Power<T>::of((2 - k) / (k - 1));
@@ -141,14 +143,15 @@ struct AlphaBelowConjugate : AlphaBelow<T> {
       : AlphaBelow<T>(f.parameter),
         scale(T(f.scale)),
         value_gain(T(f.scale / f.parameter)),
-        power(Power<T>::of(f.parameter / (f.parameter - 1))) {}
+        power(Power<T>::of(f.parameter / (f.parameter - 1.L))) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
     const auto p = this->parts(v);
     const Exponential<V> raised = power.raise(p.log);
     // b' = s^p d'. On the far left d' can underflow where b' does not, so it is lifted meanwhile.
-    const V shrink = v < T(-0x1p32) ? splat<V>(0x1p-64) : splat<V>(1);
+    constexpr T kFar = T(kIsFloat<T> ? 0x1p32 : 0x1p256);
+    const V shrink = v < -kFar ? splat<V>(1 / (kFar * kFar)) : splat<V>(1);
     const V lifted = this->ratio_slope(p, shrink);
     const V bend = lifted * shrink - p.logistic.complement();
     return {raised.minus_one_times(value_gain), raised.times(lifted * scale) * shrink,
@@ -164,7 +167,7 @@ struct AlphaBelowLogRatio : AlphaBelow<T> {
 
   AlphaBelowLogRatio() = default;
   explicit AlphaBelowLogRatio(const Formula& f)
-      : AlphaBelow<T>(f.parameter), scale(Power<T>::of(1 / (f.parameter - 1))) {}
+      : AlphaBelow<T>(f.parameter), scale(Power<T>::of(1 / (f.parameter - 1.L))) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {

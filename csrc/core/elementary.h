@@ -60,12 +60,12 @@ class Exponential {
   using F = Format<T>;
 
  public:
-  FGAN_INLINE explicit Exponential(V x) : x_(x), e_(reduce(2 * F::kBias, bounded(x))) {}
+  FGAN_INLINE explicit Exponential(V x) : e_(reduce(2 * F::kBias, bounded(x))) {}
 
   // e^(hi + lo), without the rounding of that sum.
-  FGAN_INLINE Exponential(V hi, V lo) : x_(hi + lo) {
-    const auto inside = magnitude(x_) < F::kExpLimit;
-    e_ = reduce(2 * F::kBias, inside ? hi : bounded(x_), inside ? lo : V{});
+  FGAN_INLINE Exponential(V hi, V lo) {
+    const auto inside = magnitude(hi + lo) < F::kExpLimit;
+    e_ = reduce(2 * F::kBias, inside ? hi : bounded(hi + lo), inside ? lo : V{});
   }
 
   // gain e^x, to 1.5 ULP.
@@ -100,7 +100,6 @@ class Exponential {
     return y * power_of_two<V>(e_.biased >> 1) * power_of_two<V>(e_.biased - (e_.biased >> 1));
   }
 
-  V x_;
   Reduced<V> e_;
 };
 

@@ -29,13 +29,13 @@ bool arrange(Segment& segment, std::span<const int64_t> order, const View& logit
   segment.size = 1;
   for (const int64_t size : logits.sizes) segment.size *= size;
 
-  // Fewer than 64 dimensions can be longer than 1.
+  // Fewer than 64 dimensions can be longer than 1. Unsigned, stride - 1 puts expanded ones last.
   size_t dims[64];
   int count = 0;
   for (size_t dim = segment.size > 0 ? rank : 0; dim-- > 0;) {
     if (logits.sizes[dim] == 1) continue;
     int at = count++;
-    for (; at > 0 && order[dims[at - 1]] > order[dim]; --at) {
+    for (; at > 0 && uint64_t(order[dims[at - 1]] - 1) > uint64_t(order[dim] - 1); --at) {
       dims[at] = dims[at - 1];
     }
     dims[at] = dim;

@@ -23,7 +23,7 @@ struct Jet {
 };
 
 template <class Shape>
-inline constexpr bool kIsRare = requires { Shape::kRare; };
+inline constexpr bool kIsRare = requires { requires Shape::kRare; };
 
 template <class T>
 struct Scaled {

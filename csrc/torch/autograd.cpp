@@ -58,12 +58,12 @@ class FganLossBackward : public ag::TraceableFunction {
 
   Tensors apply(Tensors&& incoming) override {
     const std::lock_guard lock(mutex_);
+    const auto wanted = [this](size_t i) { return task_should_compute_output(i); };
     return restored(unpack(), count_, weight_count_, order_, {FGAN_SPEC_ARGUMENTS(spec_.)},
                     [&](const Arguments& arguments) {
-                      if (Tensors ready = early_.take(arguments, incoming[0]); !ready.empty())
-                        return ready;
-                      return arguments.gradients(
-                          incoming, [&](size_t i) { return task_should_compute_output(i); });
+                      Tensors ready = early_.take(arguments, incoming[0], wanted);
+                      if (ready.empty()) ready = arguments.gradients(incoming, wanted);
+                      return ready;
                     });
   }
 

@@ -115,31 +115,26 @@ std::span<const Segment> Call::describe(TensorList outputs) {
     Segment& segment = segments_[i];
     Tensor operands[] = {logits_[i], weight_at(weights_, i),
                          upstream_.empty() ? Tensor() : upstream_[i]};
-    const Tensor& pattern = !outputs.empty() && outputs[i].defined() ? outputs[i] : logits_[i];
-    const auto arrange_by = [&](at::IntArrayRef order) {
-      return arrange(segment, span_of(order), view_of(operands[0]), view_of(operands[1]),
-                     view_of(operands[2]));
-    };
-    // A sum follows the order that an output would have, so that writing one changes no bit.
-    const auto arrange_in_place = [&] {
-      return pattern.is_non_overlapping_and_dense()
-                 ? arrange_by(pattern.strides())
-                 : arrange_by(at::infer_dense_strides(pattern.sizes(), pattern.strides()));
+    const auto arrange_like = [&](const Tensor& pattern) {
+      return arrange(segment, span_of(pattern.strides()), view_of(operands[0]),
+                     view_of(operands[1]), view_of(operands[2]));
     };
     // The dispatcher resolves lazy negations and zeros in lists of tensors, but not of optionals.
     const bool lazy =
         operands[1].defined() && (operands[1].is_neg() || operands[1]._is_zerotensor());
-    if (lazy || !arrange_in_place()) {
+    const bool writes = !outputs.empty() && outputs[i].defined();
+    const Tensor& pattern = writes ? outputs[i] : logits_[i];
+    if (lazy || !arrange_like(pattern)) {
       for (Tensor& operand : operands) {
         if (!operand.defined()) continue;
         operand = at::empty_like(pattern, operand.scalar_type()).copy_(operand);
         copies_.push_back(operand);
       }
-      TORCH_INTERNAL_ASSERT(arrange_by(operands[0].strides()));
+      TORCH_INTERNAL_ASSERT(arrange_like(operands[0]));
     }
     segment.side = int64_t(i) >= spec_.real_count;
     segment.divisor = spec_.mean ? double(segment.size) : 1;
-    if (!outputs.empty() && outputs[i].defined()) {
+    if (writes) {
       segment.out = outputs[i].mutable_data_ptr();
       segment.out_dtype = dtype_of(outputs[i]);
     }

@@ -22,7 +22,7 @@ class EarlyGradients {
     const TensorList logits = arguments.logits;
     // Beside a float64 constant the sum is in double, while backward would be in float.
     const auto alike = [&](const Tensor& v) {
-      return is_plain(v) && term_dtype(v) == term_dtype(logits[0]);
+      return is_plain(v) && has_distinct_strides(v) && term_dtype(v) == term_dtype(logits[0]);
     };
     const auto plain = [](const std::optional<Tensor>& weight) {
       return !weight || is_plain(*weight);
@@ -47,8 +47,12 @@ class EarlyGradients {
   }
 
   // Gives the gradients away, once. Empty if backward has to go through the dispatcher after all.
-  Tensors take(const Arguments& arguments, const Tensor& upstream) {
+  template <class Wanted>
+  Tensors take(const Arguments& arguments, const Tensor& upstream, Wanted wanted) {
     Tensors gradients = std::exchange(gradients_, {});
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!wanted(i)) gradients[i].reset();
+    }
     // Assigning to `.data` can change a saved tensor's shape or device unnoticed.
     const auto fits = [](const Tensor& gradient, const Tensor& v) {
       return !gradient.defined() || (is_plain(v) && gradient.sizes() == v.sizes());
@@ -74,6 +78,19 @@ class EarlyGradients {
   static bool is_plain(const Tensor& x) {
     return x.defined() && x.is_cpu() && !at::isTensorSubclassLike(x) && !x.is_neg() &&
            !x._is_zerotensor() && !x._fw_grad(0).defined();
+  }
+
+  // Otherwise the gradient's layout, and with it the order of the sum, could differ from the
+  // logits'.
+  static bool has_distinct_strides(const Tensor& v) {
+    if (v.is_non_overlapping_and_dense()) return true;
+    c10::SmallVector<int64_t, 8> seen{0};
+    for (int64_t dim = 0; dim < v.dim(); ++dim) {
+      if (v.size(dim) == 1) continue;
+      if (std::ranges::count(seen, v.stride(dim))) return false;
+      seen.push_back(v.stride(dim));
+    }
+    return true;
   }
 
   Tensors gradients_;  // undefined for logits that need none
