@@ -5,7 +5,8 @@
 #include <xmmintrin.h>
 #endif
 
-#include "cpu/staging.h"
+#include "cpu/accumulator.h"
+#include "cpu/blocks.h"
 
 namespace fgan::cpu {
 namespace {
@@ -20,64 +21,18 @@ struct FlushSubnormalResults {
 #endif
 };
 
-template <class T>
-struct alignas(kVectorBytes) Block {
-  T data[kBlock];
-};
-
-// keep(i, compute(i)) for each vector of `count` elements padded to a multiple of kStep. A loss is
-// one long chain of dependent operations, so the compiler is given `Chains` of them to interleave.
-template <class T, int Chains, class Compute, class Keep>
-FGAN_INLINE void for_each_vector(int count, Compute compute, Keep keep) {
-  const int padded = round_up(count, kStep);
-  constexpr int n = kLanes<T>;
-  int i = 0;
-  for (; i + Chains * n <= padded; i += Chains * n) {
-    [&]<int... J>(std::integer_sequence<int, J...>) FGAN_INLINE_LAMBDA {
-      const decltype(compute(i)) y[] = {compute(i + J * n)...};
-      (keep(i + J * n, y[J]), ...);
-    }(std::make_integer_sequence<int, Chains>());
-  }
-  for (; i < padded; i += n) keep(i, compute(i));
-}
-
-// to[i] = f(from[i]...)
-template <class T, class F, class... From>
-FGAN_INLINE void transform(T* to, int count, F f, const From*... from) {
-  for_each_vector<T, 4>(
-      count, [&](int i) FGAN_INLINE_LAMBDA { return f(load<Vector<T>>(from + i)...); },
-      [&](int i, Vector<T> y) FGAN_INLINE_LAMBDA { store(to + i, y); });
-}
-
-// A factor for each element of a block, or one for all of them, read without a branch.
-template <class T>
-struct Factor {
-  const T* data;
-  int index_mask;
-
-  static Factor each(const T* block) { return {block, -1}; }
-  static Factor shared(const Vector<T>& x) { return {reinterpret_cast<const T*>(&x), 0}; }
-  static Factor one() {
-    static constexpr Vector<T> ones = Vector<T>{} + 1;
-    return shared(ones);
-  }
-
-  FGAN_INLINE Vector<T> operator[](int i) const { return load<Vector<T>>(data + (i & index_mask)); }
-};
-
 // out = factor curve^(Order)(logits). A first derivative can come with the curve's `values`, and
 // the two then share their exponentials.
 template <int Order, class T>
 void apply_curve(const Curve<T>& curve, const T* logits, Factor<T> factor, T* out, T* values,
                  int count) {
   using V = Vector<T>;
-
   Shapes::visit(curve, [&]<class Shape>(const Shape shape) FGAN_INLINE_LAMBDA {
     // Eight chains gain up to a third over four, but take twice as long to compile.
     constexpr int kChains = Order < 2 && !kIsRare<Shape> ? 8 : 4;
     const auto jet_at = [&](int i) FGAN_INLINE_LAMBDA { return shape(load<V>(logits + i)); };
     const auto keep = [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
-      store(out + i, derivative<Order>(jet) * factor[i]);
+      store(out + i, derivative<Order>(jet) * factor(i));
     };
     if (Order == 1 && values) {
       for_each_vector<T, kChains>(count, jet_at, [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
@@ -95,8 +50,9 @@ template <int Order, class T>
 void apply_term(const Term<T>& term, const T* logits, Factor<T> factor, T* out, T* values,
                 int count) {
   using V = Vector<T>;
-  if (term.form == Form::kSingle)
+  if (term.form == Form::kSingle) {
     return apply_curve<Order>(term.first, logits, factor, out, values, count);
+  }
   const auto one = Factor<T>::one();
   const bool with_values = Order == 1 && values;
   Block<T> first, second, second_values;
@@ -114,25 +70,31 @@ void apply_term(const Term<T>& term, const T* logits, Factor<T> factor, T* out, 
     return;  // Floats are never composed.
   }
 
-  for (int i = 0; i < round_up(count, kStep); i += kLanes<T>)
-    store(out + i, load<V>(first.data + i) * factor[i]);
+  fill(out, count, [&](int i) { return load<V>(first.data + i) * factor(i); });
 }
 
-// One block of a segment, with its logits and weights as dense arrays of T.
+// One block of a segment, with its logits and weights as T.
 template <class T>
 struct Staged {
   const Segment& segment;
   int64_t at;
   int count;
   const T* logits;
-  const T* weights = nullptr;
+  Factor<T> weights{};  // with no data if there are none
 
   Staged(const Segment& of, int64_t begin, int64_t end)
       : segment(of), at(begin), count(int(end - begin < kBlock ? end - begin : kBlock)) {
     logits = stage(segment, segment.logits, at, count, copies_[0].data);
     if (segment.weight.access != Access::kAbsent) {
-      weights = stage(segment, segment.weight, at, count, copies_[1].data);
+      weights = Factor<T>::staged(segment, segment.weight, at, count, copies_[1].data);
     }
+  }
+
+  // Reads terms[i] weights[i] gain.
+  auto weighed(const T* terms, T gain) const {
+    return [terms, gain, weights = weights](int i) FGAN_INLINE_LAMBDA {
+      return weigh(load<Vector<T>>(terms + i), weights(i), splat<Vector<T>>(gain));
+    };
   }
 
  private:
@@ -150,20 +112,18 @@ void write_block(const Term<T>& term, const Staged<T>& block, Scaling<T> scaling
   const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
   T* result = direct ? static_cast<T*>(out) : terms.data;
   const V gain = splat<V>(scaling.gain);
-  const Factor<T> factor =
-      scaling.per_element
-          ? Factor<T>::each(stage(segment, segment.upstream, block.at, count, upstream.data))
-      : block.weights ? Factor<T>::one()
-                      : Factor<T>::shared(gain);
-  if (block.weights) {
+  Factor<T> factor = block.weights.data ? Factor<T>::one() : Factor<T>::shared(gain);
+  if (scaling.per_element) {
+    factor = Factor<T>::staged(segment, segment.upstream, block.at, count, upstream.data);
+  }
+  if (block.weights.data) {
     apply_term<Order>(term, block.logits, factor, terms.data, values, count);
-    transform(
-        result, count, [&](V y, V weight) { return weigh(y, weight, gain); }, terms.data,
-        block.weights);
+    fill(result, count, block.weighed(terms.data, scaling.gain));
   } else {
     apply_term<Order>(term, block.logits, factor, result, values, count);
-    if (scaling.per_element && scaling.gain != 1)
+    if (scaling.per_element && scaling.gain != 1) {
       transform(result, count, [&](V y) { return y * gain; }, result);
+    }
   }
   if (!direct) narrow(result, out, segment.out_dtype, count);
 }
@@ -182,53 +142,6 @@ void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, in
     write(job.terms[segment.side], Staged<T>(segment, at, end), scaling, nullptr);
   }
 }
-
-// Sums each block by a tree (at most 4 eps), and the blocks in compensated double.
-template <class T>
-class Accumulator {
- public:
-  // `x` may be `spare`, which is overwritten.
-  void add(const T* x, int count, T* spare) {
-    if (count < kBlock) {
-      memmove(spare, x, count * sizeof(T));
-      memset(spare + count, 0, (kBlock - count) * sizeof(T));
-      x = spare;
-    }
-    Vector<T> lanes = tree<kBlock>(x, 1);
-    double scale = 1;
-    if constexpr (kIsFloat<T>) {
-      if (!all_lanes(is_finite(lanes))) lanes = shrunk_tree(x), scale = kBlock;
-    }
-    T parts[kLanes<T>];
-    store(parts, lanes);
-    for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
-      Vector<double> wide;
-      for (int lane = 0; lane < kLanes<double>; ++lane) wide[lane] = double(parts[first + lane]);
-      sum_.add(wide * scale);
-    }
-  }
-
-  Sum total() const {
-    Sum total{};
-    for (int lane = 0; lane < kLanes<double>; ++lane) total.add(Sum{sum_.hi[lane], sum_.lo[lane]});
-    return total;
-  }
-
- private:
-  template <int Count>
-  FGAN_INLINE static Vector<T> tree(const T* x, T scale) {
-    if constexpr (Count > kLanes<T>) {
-      return tree<Count / 2>(x, scale) + tree<Count / 2>(x + Count / 2, scale);
-    } else {
-      return load<Vector<T>>(x) * scale;
-    }
-  }
-
-  // Out of line, or its loads would be shared with the usual tree's and spill.
-  FGAN_OUTLINE static Vector<T> shrunk_tree(const T* x) { return tree<kBlock>(x, T(1) / kBlock); }
-
-  SumOf<Vector<double>> sum_{};
-};
 
 template <class T>
 Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, int64_t end) {
@@ -253,14 +166,13 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
         transform(terms.data, count, [](V y) { return overflow_as_float(y); }, terms.data);
       }
     }
-    if (block.weights) {
-      transform(
-          terms.data, count, [](V y, V weight) { return weigh(y, weight, splat<V>(1)); },
-          terms.data, block.weights);
+    if (block.weights.data) {
+      term_sum.add(block.weighed(terms.data, 1), count);
+    } else {
+      term_sum.add(Reader<T>{terms.data}, count);
     }
-    term_sum.add(terms.data, count, terms.data);
     if (stats) {
-      logit_sum.add(v, count, terms.data);
+      logit_sum.add(Reader<T>{v}, count);
       int in_block = 0;
       for (int i = 0; i < count; ++i) in_block += v[i] > job.threshold;
       above += in_block;
