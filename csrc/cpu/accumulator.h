@@ -37,7 +37,7 @@ class Accumulator {
     T parts[kLanes<T>];
     store(parts, lanes);
     for (int first = 0; first < kLanes<T>; first += kLanes<double>) {
-      Vector<double> wide;
+      Vector<double> wide{};
       for (int lane = 0; lane < kLanes<double>; ++lane) wide[lane] = double(parts[first + lane]);
       sum_.add(wide * scale);
     }
