@@ -29,7 +29,7 @@ def evaluate_run(
     source = run.open_data(data)
     if source.held_out is not None:
         point_source, point_rows = source.held_out, source.held_out.choose(POINTS)
-        real_rows = list(range(min(SAMPLES, len(source))))
+        real_rows = source.choose(SAMPLES)
     else:
         rows = source.choose(POINTS + SAMPLES)
         split = min(POINTS, len(rows) // 2)

@@ -1,5 +1,6 @@
 """The `fgan` commands and the examples, as documented but shortened."""
 
+import gzip
 import importlib.util
 import json
 import os
@@ -15,8 +16,8 @@ import torch
 from PIL import Image
 
 import fgan_ops
-from fgan_train import images, parzen_log_likelihood
-from fgan_train.data import open_source
+from fgan_train import evaluation, images, parzen_log_likelihood
+from fgan_train.data import open_source, read_idx
 from fgan_train.evaluation import class_shares
 
 EXAMPLES = Path(__file__).parents[2] / "python" / "examples"
@@ -98,6 +99,19 @@ def test_evaluate_scores_the_test_images(fgan, idx_folder):
     assert result["real"]["stderr"] == pytest.approx(real.std().item() / 60**0.5, rel=0.1)
     assert result["log_likelihood"] < result["real"]["log_likelihood"] - 100
     assert class_shares(source.read([0, 1, 3, 6]), source) == {"0": 0.75, "1": 0.25, "2": 0}
+
+
+def test_evaluate_draws_real_images_of_every_class_from_sorted_files(fgan, idx_folder, monkeypatch):
+    fgan("train", idx_folder, "--out", "run", "--steps", 1, "--width", 8)
+    monkeypatch.setattr(evaluation, "SAMPLES", 90)
+    source = open_source(idx_folder)
+    mixed = parzen_log_likelihood(source.read(range(90)), source.held_out.read(range(60)))
+    for path in idx_folder.glob("train-*"):
+        content, rows = gzip.decompress(path.read_bytes()), read_idx(path)
+        by_class = rows[np.argsort(source.labels)].tobytes()
+        path.write_bytes(gzip.compress(content[: -rows.nbytes] + by_class))
+    result = json.loads(fgan("evaluate", "run", idx_folder, "--json"))
+    assert result["real"]["log_likelihood"] == pytest.approx(mixed.mean().item(), rel=0.02)
 
 
 def test_evaluate_sees_a_change_in_a_column_that_was_constant(fgan, table):
