@@ -1,8 +1,8 @@
 // The closed-form shapes. Every a, b and d of every loss is one shape with its constants.
 //
 // A shape is built on the host from a Formula, and maps logits to a Jet. Callers use the members
-// they need, and the compiler drops the rest. kCostly marks a shape of several exponentials, and
-// kRare one that no loss uses in ordinary training.
+// they need, and the compiler drops the rest. kCostly marks a shape of several exponentials, kPlain
+// one of none, and kRare one that no loss uses in ordinary training.
 #pragma once
 
 #include "core/elementary.h"
@@ -22,6 +22,8 @@ struct Jet {
   V residual{};  // the rounding error of value, from log ratios that grow like log v
 };
 
+template <class Shape>
+inline constexpr bool kIsPlain = requires { requires Shape::kPlain; };
 template <class Shape>
 inline constexpr bool kIsRare = requires { requires Shape::kRare; };
 
@@ -48,6 +50,7 @@ FGAN_INLINE V linear_near_zero(V v, Scalar<V> slope, V value) {
 // scale rate v + offset
 template <class T>
 struct Linear : Scaled<T> {
+  static constexpr bool kPlain = true;
   using Scaled<T>::Scaled;
 
   template <class V>
@@ -62,7 +65,7 @@ struct Linear : Scaled<T> {
 // scale (v - offset) (v - parameter)
 template <class T>
 struct Parabola {
-  static constexpr bool kCostly = false;
+  static constexpr bool kCostly = false, kPlain = true;
   T scale, first_root, second_root, slope_at_zero;
 
   Parabola() = default;
@@ -82,6 +85,7 @@ struct Parabola {
 // scale max(0, 1 + rate v)
 template <class T>
 struct Hinge : Scaled<T> {
+  static constexpr bool kPlain = true;
   using Scaled<T>::Scaled;
 
   template <class V>

@@ -41,34 +41,54 @@ FGAN_INLINE void transform(T* to, int count, F f, const From*... from) {
 }
 
 template <class T>
+FGAN_INLINE int count_above(const T* x, int count, T threshold) {
+  using V = Vector<T>;
+  // Four counts, so that no addition waits for the one before it.
+  constexpr int kCounts = 4;
+  Bits<V> counts[kCounts] = {};
+  int i = 0, total = 0;
+  for (; i + kCounts * kLanes<T> <= count; i += kCounts * kLanes<T>) {
+    for (int c = 0; c < kCounts; ++c) {
+      counts[c] = load<V>(x + i + c * kLanes<T>) > threshold ? counts[c] + 1 : counts[c];
+    }
+  }
+  const Bits<V> lanes = (counts[0] + counts[1]) + (counts[2] + counts[3]);
+  for (int lane = 0; lane < kLanes<T>; ++lane) total += int(lanes[lane]);
+  for (; i < count; ++i) total += x[i] > threshold;
+  return total;
+}
+
+template <class T>
 struct Reader {
   const T* data;
 
   FGAN_INLINE Vector<T> operator()(int i) const { return load<Vector<T>>(data + i); }
 };
 
-// A factor for each element of a block, or one for all of them, read without a branch.
 template <class T>
-struct Factor {
-  const T* data;
-  int index_mask;
+const T* ones() {
+  static constexpr Block<T> block = [] {
+    Block<T> filled;
+    for (T& x : filled.data) x = 1;
+    return filled;
+  }();
+  return block.data;
+}
 
-  // As `stage`. An operand that is broadcast along the whole block is read only once.
-  static Factor staged(const Segment& segment, const Operand& operand, int64_t begin, int count,
-                       T* block) {
-    const bool level = operand.strides[0] == 0 && locate(segment, operand, begin).run >= count;
-    return {stage(segment, operand, begin, level && count > kStep ? kStep : count, block),
-            level ? 0 : -1};
-  }
+template <class T>
+FGAN_INLINE const T* repeat(T x, int count, T* block) {
+  fill(block, count, [x](int) FGAN_INLINE_LAMBDA { return splat<Vector<T>>(x); });
+  return block;
+}
 
-  static Factor shared(const Vector<T>& x) { return {reinterpret_cast<const T*>(&x), 0}; }
-  static Factor one() {
-    static constexpr Vector<T> ones = Vector<T>{} + 1;
-    return shared(ones);
-  }
-
-  FGAN_INLINE Vector<T> operator()(int i) const { return load<Vector<T>>(data + (i & index_mask)); }
-};
+// As `stage`, but an operand that is broadcast along the whole block is read only once.
+template <class T>
+const T* stage_factor(const Segment& segment, const Operand& operand, int64_t begin, int count,
+                      T* block) {
+  const bool level = operand.strides[0] == 0 && locate(segment, operand, begin).run >= count;
+  return level ? repeat(*stage(segment, operand, begin, 1, block), count, block)
+               : stage(segment, operand, begin, count, block);
+}
 
 }  // namespace
 }  // namespace fgan::cpu

@@ -24,15 +24,17 @@ struct FlushSubnormalResults {
 // out = factor curve^(Order)(logits). A first derivative can come with the curve's `values`, and
 // the two then share their exponentials.
 template <int Order, class T>
-void apply_curve(const Curve<T>& curve, const T* logits, Factor<T> factor, T* out, T* values,
+void apply_curve(const Curve<T>& curve, const T* logits, const T* factor, T* out, T* values,
                  int count) {
   using V = Vector<T>;
   Shapes::visit(curve, [&]<class Shape>(const Shape shape) FGAN_INLINE_LAMBDA {
-    // Eight chains gain up to a third over four, but take twice as long to compile.
-    constexpr int kChains = Order < 2 && !kIsRare<Shape> ? 8 : 4;
+    // Eight chains gain up to a third over four, but take twice as long to compile. A plain shape
+    // only waits for memory, which the prefetcher delivers up to twice as fast a line at a time.
+    constexpr int kLine = 64 / kVectorBytes;
+    constexpr int kChains = kIsPlain<Shape> ? kLine : Order < 2 && !kIsRare<Shape> ? 8 : 4;
     const auto jet_at = [&](int i) FGAN_INLINE_LAMBDA { return shape(load<V>(logits + i)); };
     const auto keep = [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
-      store(out + i, derivative<Order>(jet) * factor(i));
+      store(out + i, derivative<Order>(jet) * load<V>(factor + i));
     };
     if (Order == 1 && values) {
       for_each_vector<T, kChains>(count, jet_at, [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
@@ -47,13 +49,13 @@ void apply_curve(const Curve<T>& curve, const T* logits, Factor<T> factor, T* ou
 
 // The same for a term.
 template <int Order, class T>
-void apply_term(const Term<T>& term, const T* logits, Factor<T> factor, T* out, T* values,
+void apply_term(const Term<T>& term, const T* logits, const T* factor, T* out, T* values,
                 int count) {
   using V = Vector<T>;
   if (term.form == Form::kSingle) {
     return apply_curve<Order>(term.first, logits, factor, out, values, count);
   }
-  const auto one = Factor<T>::one();
+  const T* one = ones<T>();
   const bool with_values = Order == 1 && values;
   Block<T> first, second, second_values;
   if (term.form == Form::kBlend) {
@@ -70,7 +72,7 @@ void apply_term(const Term<T>& term, const T* logits, Factor<T> factor, T* out, 
     return;  // Floats are never composed.
   }
 
-  fill(out, count, [&](int i) { return load<V>(first.data + i) * factor(i); });
+  transform(out, count, [](V y, V by) { return y * by; }, first.data, factor);
 }
 
 // One block of a segment, with its logits and weights as T.
@@ -80,20 +82,21 @@ struct Staged {
   int64_t at;
   int count;
   const T* logits;
-  Factor<T> weights{};  // with no data if there are none
+  const T* weights = nullptr;
 
   Staged(const Segment& of, int64_t begin, int64_t end)
       : segment(of), at(begin), count(int(end - begin < kBlock ? end - begin : kBlock)) {
     logits = stage(segment, segment.logits, at, count, copies_[0].data);
     if (segment.weight.access != Access::kAbsent) {
-      weights = Factor<T>::staged(segment, segment.weight, at, count, copies_[1].data);
+      weights = stage_factor(segment, segment.weight, at, count, copies_[1].data);
     }
   }
 
   // Reads terms[i] weights[i] gain.
   auto weighed(const T* terms, T gain) const {
     return [terms, gain, weights = weights](int i) FGAN_INLINE_LAMBDA {
-      return weigh(load<Vector<T>>(terms + i), weights(i), splat<Vector<T>>(gain));
+      return weigh(load<Vector<T>>(terms + i), load<Vector<T>>(weights + i),
+                   splat<Vector<T>>(gain));
     };
   }
 
@@ -101,9 +104,27 @@ struct Staged {
   Block<T> copies_[2];
 };
 
+// A tile's Scaling, with the gain as a factor for each element of a block.
+template <class T>
+struct TileScaling : Scaling<T> {
+  Block<T> gains;
+
+  TileScaling(const Segment& segment, int64_t size) : Scaling<T>(segment, shared(segment)) {
+    repeat(this->gain, int(std::min<int64_t>(size, kBlock)), gains.data);
+  }
+
+ private:
+  static T shared(const Segment& segment) {
+    Block<T> block;
+    const bool constant = segment.upstream.access == Access::kConstant;
+    return constant ? *stage(segment, segment.upstream, 0, 1, block.data) : 1;
+  }
+};
+
 // Writes a block of the segment's output. `values` is as for apply_curve.
 template <int Order, class T>
-void write_block(const Term<T>& term, const Staged<T>& block, Scaling<T> scaling, T* values) {
+void write_block(const Term<T>& term, const Staged<T>& block, const TileScaling<T>& scaling,
+                 T* values) {
   using V = Vector<T>;
   const Segment& segment = block.segment;
   const int count = block.count;
@@ -112,11 +133,11 @@ void write_block(const Term<T>& term, const Staged<T>& block, Scaling<T> scaling
   const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
   T* result = direct ? static_cast<T*>(out) : terms.data;
   const V gain = splat<V>(scaling.gain);
-  Factor<T> factor = block.weights.data ? Factor<T>::one() : Factor<T>::shared(gain);
+  const T* factor = block.weights ? ones<T>() : scaling.gains.data;
   if (scaling.per_element) {
-    factor = Factor<T>::staged(segment, segment.upstream, block.at, count, upstream.data);
+    factor = stage_factor(segment, segment.upstream, block.at, count, upstream.data);
   }
-  if (block.weights.data) {
+  if (block.weights) {
     apply_term<Order>(term, block.logits, factor, terms.data, values, count);
     fill(result, count, block.weighed(terms.data, scaling.gain));
   } else {
@@ -134,10 +155,7 @@ void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, in
   const auto write = order == 0   ? write_block<0, T>
                      : order == 1 ? write_block<1, T>
                                   : write_block<2, T>;
-  Block<T> shared;
-  const bool constant = segment.upstream.access == Access::kConstant;
-  const Scaling<T> scaling(segment,
-                           constant ? *stage(segment, segment.upstream, 0, 1, shared.data) : 1);
+  const TileScaling<T> scaling(segment, end - begin);
   for (int64_t at = begin; at < end; at += kBlock) {
     write(job.terms[segment.side], Staged<T>(segment, at, end), scaling, nullptr);
   }
@@ -148,7 +166,7 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
   using V = Vector<T>;
   [[maybe_unused]] const FlushSubnormalResults flush;
   const Term<T>& term = job.terms[segment.side];
-  const Scaling<T> scaling(segment, 1);
+  const TileScaling<T> scaling(segment, end - begin);
   Block<T> terms;
   Accumulator<T> term_sum, logit_sum;
   int64_t above = 0;
@@ -159,23 +177,21 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
     if (segment.out) {
       write_block<1>(term, block, scaling, terms.data);
     } else {
-      apply_term<0, T>(term, v, Factor<T>::one(), terms.data, nullptr, count);
+      apply_term<0, T>(term, v, ones<T>(), terms.data, nullptr, count);
     }
     if constexpr (!kIsFloat<T>) {
       if (segment.logits.dtype != Dtype::kFloat64) {
         transform(terms.data, count, [](V y) { return overflow_as_float(y); }, terms.data);
       }
     }
-    if (block.weights.data) {
+    if (block.weights) {
       term_sum.add(block.weighed(terms.data, 1), count);
     } else {
       term_sum.add(Reader<T>{terms.data}, count);
     }
     if (stats) {
       logit_sum.add(Reader<T>{v}, count);
-      int in_block = 0;
-      for (int i = 0; i < count; ++i) in_block += v[i] > job.threshold;
-      above += in_block;
+      above += count_above(v, count, job.threshold);
     }
   }
   if (!stats) return {term_sum.total(), {}, {}};

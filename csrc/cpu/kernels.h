@@ -9,7 +9,8 @@ template <class T>
 struct KernelsOf {
   // out[i] = upstream[i] weight[i] term^(order)(logits[i]) / divisor, for i in [begin, end).
   void (*map)(const Job<T>&, int order, const Segment&, int64_t begin, int64_t end);
-  // If the segment has an output, this also writes there what `map` would at order 1.
+  // If the segment has an output, this also writes there what `map` would at order 1. The upstream
+  // tensor scales only that.
   Tally (*sum)(const Job<T>&, bool stats, const Segment&, int64_t begin, int64_t end);
 };
 

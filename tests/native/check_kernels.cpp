@@ -204,11 +204,10 @@ class Case {
     check_sum(device);
   }
 
-  // A sum that has outputs writes there what `map` does with no upstream tensor.
+  // A sum that has outputs writes there what `map` does, and is itself unchanged.
   void check_early_gradients(const cpu::KernelsOf<T>& kernels) {
     for (size_t s = 0; s < inputs_.size(); ++s) {
       Segment segment = segments_[s];
-      segment.upstream.access = Access::kAbsent;
       std::vector<char>& bytes = inputs_[s].out.bytes;
       kernels.map(job_, 1, segment, 0, segment.size);
       const std::vector<char> expected = bytes;
@@ -216,6 +215,7 @@ class Case {
       const double with = kernels.sum(job_, false, segment, 0, segment.size).terms.value();
       expect(bytes == expected, "an early gradient differs");
       segment.out = nullptr;
+      segment.upstream.access = Access::kAbsent;
       expect(with == kernels.sum(job_, false, segment, 0, segment.size).terms.value(),
              "early gradients change the sum");
     }
