@@ -19,10 +19,24 @@ def assert_same_bits(found, expected):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
 
 
-def check_against_the_ordinary_path(loss, leaves, scale):
+def rehearse(loss, leaves, *scales):
+    """Runs a step for each upstream gradient. Two alike make it the guess for the next call."""
+    for scale in scales:
+        value = loss()
+        torch.autograd.grad(value, leaves, torch.full_like(value, scale))
+
+
+def guessing_one(loss, v):
+    """loss(v), with its gradient formed early for an upstream gradient of 1."""
+    rehearse(lambda: loss(v), v, 1, 1)
+    return loss(v)
+
+
+def check_against_the_ordinary_path(loss, leaves, guess, scale):
     """The first backward takes the early gradients, so the second has to compute its own."""
     with torch.no_grad():
         expected = loss()
+    rehearse(loss, leaves, guess, guess)
     value = loss()
     assert_same_bits(value, expected)
     first, second = (
@@ -33,15 +47,19 @@ def check_against_the_ordinary_path(loss, leaves, scale):
     assert all(x.data_ptr() != y.data_ptr() for x, y in zip(first, second, strict=True))
 
 
-@pytest.mark.parametrize("scale", [1, 0.3, 65536, 0])
+# Right and wrong guesses. 1e-37 underflows when it is divided by the count.
+GUESSES = [(1, 1), (0.3, 0.3), (65536, 65536), (1e-37, 1e-37), (1, 0.3), (0.3, 1), (1, 0)]
+
+
+@pytest.mark.parametrize(("guess", "scale"), GUESSES)
 @pytest.mark.parametrize("label", [0, 0.2, 1])
 @pytest.mark.parametrize("name", LOSSES)
-def test_every_exponent(name, label, scale):
+def test_every_exponent(name, label, guess, scale):
     v = torch.cat([spread(2000), torch.tensor([math.inf, -math.inf, math.nan])])
     for leaf in (v.double(), v.half(), v, v[v.abs() < 10]):
         leaf = leaf.detach().requires_grad_()
         check_against_the_ordinary_path(
-            lambda leaf=leaf: conjugate_loss(None, leaf, name, fake_label=label), leaf, scale
+            lambda leaf=leaf: conjugate_loss(None, leaf, name, fake_label=label), leaf, guess, scale
         )
 
 
@@ -49,17 +67,19 @@ def test_every_exponent(name, label, scale):
 @pytest.mark.parametrize("name", WITH_RATIO)
 def test_other_critics(name, critic):
     v = (torch.rand(700) * 6 - 1).requires_grad_()
-    check_against_the_ordinary_path(lambda: generator_loss(v, name, critic_divergence=critic), v, 1)
+    check_against_the_ordinary_path(
+        lambda: generator_loss(v, name, critic_divergence=critic), v, 0.3, 0.3
+    )
 
 
 @settings(max_examples=8 * settings().max_examples)
 @given(
     data=st.data(),
     reduction=st.sampled_from(["mean", "sum"]),
-    scale=st.sampled_from([1, 1, -2.5]),
+    scales=st.sampled_from([*GUESSES, (-2.5, -2.5), (math.inf, math.inf)]),
     wanted=st.lists(st.booleans(), min_size=3, max_size=3).filter(any),
 )
-def test_layouts_weights_and_constant_tensors(data, reduction, scale, wanted):
+def test_layouts_weights_and_constant_tensors(data, reduction, scales, wanted):
     logits, weights = [], []
     for needs_gradient in wanted:
         shape = data.draw(shapes)
@@ -71,20 +91,21 @@ def test_layouts_weights_and_constant_tensors(data, reduction, scale, wanted):
     check_against_the_ordinary_path(
         lambda: conjugate_loss(logits[:2], logits[2], **options),
         [v for v in logits if v.requires_grad],
-        scale,
+        *scales,
     )
 
 
 def test_overlapping_windows():
     v = torch.randn(3000, dtype=torch.float64).unfold(0, 700, 1).t().requires_grad_()
-    check_against_the_ordinary_path(lambda: conjugate_loss(v, None, "kl"), v, 1)
+    check_against_the_ordinary_path(lambda: conjugate_loss(v, None, "kl"), v, 1, 1)
 
 
 def test_a_side_that_is_not_asked_for_gets_no_gradient():
     real, fake = torch.randn(3, requires_grad=True), torch.tensor([math.nan], requires_grad=True)
-    with torch.autograd.set_detect_anomaly(True):
-        for scale in (1, 2):
-            assert torch.autograd.grad(scale * conjugate_loss(real, fake), real)[0].isfinite().all()
+    for scale in (1, 2):
+        loss = guessing_one(lambda v: conjugate_loss(v, fake), real)
+        with torch.autograd.set_detect_anomaly(True):
+            assert torch.autograd.grad(scale * loss, real)[0].isfinite().all()
 
 
 def held_by(call):
@@ -97,11 +118,34 @@ def held_by(call):
 @pytest.mark.parametrize("scale", [1.0, 3.0])
 def test_backward_allocates_no_second_gradient(scale):
     v = torch.randn(100_000, requires_grad=True)
+    rehearse(lambda: generator_loss(v), v, 3, 3)
     in_forward, loss = held_by(lambda: generator_loss(v))
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
         loss.backward(torch.tensor(scale))
     assert v.nbytes <= in_forward < v.nbytes + 1024
     assert max(event.cpu_memory_usage for event in trace.events()) < 1024
+
+
+def test_a_right_guess_leaves_backward_nothing_to_compute():
+    v = torch.randn(9, requires_grad=True)
+    (expected,) = torch.autograd.grad(0.3 * generator_loss(v), v)
+    rehearse(lambda: generator_loss(v), v, 0.3, 0.3)
+    loss = generator_loss(v)
+    v.data.fill_(math.nan)  # unseen by autograd, but not by a second computation
+    assert_same_bits(torch.autograd.grad(0.3 * loss, v)[0], expected)
+
+
+@pytest.mark.parametrize("scales", [(1, 1, 0.5), (0.5, 1, 0.5, 1), (0, 0), (math.nan, math.nan)])
+def test_no_gradient_is_held_without_a_steady_upstream_gradient(scales):
+    v = torch.randn(100_000, requires_grad=True)
+    rehearse(lambda: generator_loss(v), v, *scales)
+    assert held_by(lambda: generator_loss(v))[0] < v.nbytes / 10
+
+
+def test_losses_that_are_only_collected_hold_one_gradient_in_all():
+    v = torch.randn(100_000, requires_grad=True)
+    rehearse(lambda: generator_loss(v), v, 1, 1)
+    assert held_by(lambda: [generator_loss(v) for _ in range(10)])[0] < 1.1 * v.nbytes
 
 
 def test_no_gradient_is_held_where_memory_is_being_saved():
@@ -111,6 +155,7 @@ def test_no_gradient_is_held_where_memory_is_being_saved():
         lambda: checkpoint(generator_loss, v, use_reentrant=True),
         torch.no_grad()(lambda: generator_loss(v)),
     ):
+        rehearse(lambda: generator_loss(v), v, 1, 1)
         assert held_by(loss)[0] < v.nbytes / 10
 
 
@@ -118,8 +163,8 @@ def test_upstream_gradients_that_only_look_like_one():
     v = torch.randn(9, requires_grad=True)
     (expected,) = torch.autograd.grad(generator_loss(v), v)
     negated = torch._neg_view(torch.tensor(1.0))
-    assert_same_bits(torch.autograd.grad(generator_loss(v), v, negated)[0], -expected)
-    loss = generator_loss(v)
+    assert_same_bits(torch.autograd.grad(guessing_one(generator_loss, v), v, negated)[0], -expected)
+    loss = guessing_one(generator_loss, v)
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(torch.tensor(1.0), torch.tensor(2.0))
         tangent = forward_ad.unpack_dual(torch.autograd.grad(loss, v, dual)[0]).tangent
@@ -135,7 +180,8 @@ def test_a_dispatch_mode_sees_both_passes():
             return op(*arguments, **(options or {}))
 
     v = torch.randn(9, requires_grad=True)
-    earlier = generator_loss(v)
+    earlier = guessing_one(generator_loss, v)
+    rehearse(lambda: generator_loss(v), v, 1, 1)
     with Record():
         generator_loss(v)
         earlier.backward()
@@ -144,7 +190,7 @@ def test_a_dispatch_mode_sees_both_passes():
 
 def test_logits_resized_behind_autograd_are_refused():
     v = torch.randn(9, requires_grad=True)
-    loss = generator_loss(v)
+    loss = guessing_one(generator_loss, v)
     v.data = torch.randn(90_000)
     with pytest.raises(RuntimeError, match="invalid gradient"):
         (2 * loss).backward()

@@ -241,8 +241,8 @@ Tensor total(c10::DispatchKeySet keys, TensorList logits, const Weights& weights
              FGAN_SPEC_PARAMETERS) {
   const Arguments arguments{logits, weights, {}, 0, {FGAN_SPEC_ARGUMENTS()}};
   check_differentiable(arguments);
-  EarlyGradients early;
-  Tensor output = EarlyGradients::suit(arguments)
+  EarlyGradients early(arguments);
+  Tensor output = early.has_guess()
                       ? early.total(arguments)
                       : below_autograd(total_op(), keys, logits, weights, FGAN_SPEC_ARGUMENTS());
   record(arguments, output, std::move(early));

@@ -1,8 +1,8 @@
-// On the CPU, a reduced loss forms its gradients in the forward pass, for the usual upstream
-// gradient of 1. That shares the exponentials and saves a pass over memory.
+// On the CPU, a reduced loss forms its gradients in the forward pass whenever its upstream gradient
+// can be guessed. That shares the exponentials and saves a pass over memory.
 //
-// For any other upstream gradient they are computed again in the same memory. Scaling them instead
-// would round twice and lose what had underflowed, and a repeated backward would give other bits.
+// After a wrong guess they are computed again in the same memory. Scaling them instead would round
+// twice and lose what had underflowed, and a repeated backward would give other bits.
 #pragma once
 
 #include <ATen/SavedTensorHooks.h>
@@ -13,11 +13,65 @@
 
 #include "torch/arguments.h"
 #include "torch/cpu.h"
+#include "torch/forecast.h"
 
 namespace fgan {
 
 class EarlyGradients {
  public:
+  EarlyGradients() = default;
+  explicit EarlyGradients(const Arguments& arguments)
+      : forecast_(suit(arguments) ? &Forecast::of(arguments) : nullptr),
+        guess_(forecast_ ? forecast_->take() : 0) {}
+
+  bool has_guess() const { return guess_ != 0; }
+
+  // As the op `total`.
+  Tensor total(const Arguments& arguments) {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    // The result holds the guess until the sum, which is written last, replaces it.
+    Tensor result = cpu().scalar(term_dtype(arguments.logits[0]));
+    result.fill_(guess_);
+    const Shared upstream(arguments.logits.size(), result);
+    Call call(arguments.logits, arguments.weights, upstream, arguments.spec);
+    gradients_.reserve(arguments.logits.size());
+    for (const Tensor& v : arguments.logits) {
+      gradients_.push_back(v.requires_grad() ? cpu().like(v, v.scalar_type()) : Tensor());
+    }
+    cpu().sum(call, result, gradients_);
+    return result;
+  }
+
+  // Gives the gradients away, once. Empty if backward has to go through the dispatcher after all.
+  template <class Wanted>
+  Tensors take(const Arguments& arguments, const Tensor& upstream, Wanted wanted) {
+    Tensors gradients = std::exchange(gradients_, {});
+    if (!forecast_ || c10::GradMode::is_enabled() || !is_plain(upstream)) return {};
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    const double factor = upstream.item<double>();
+    forecast_->observe(factor);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!wanted(i)) gradients[i].reset();
+    }
+    // Assigning to `.data` can change a saved tensor's shape or device unnoticed.
+    const auto fits = [](const Tensor& gradient, const Tensor& v) {
+      return !gradient.defined() || (is_plain(v) && gradient.sizes() == v.sizes());
+    };
+    if (!std::ranges::equal(gradients, arguments.logits, fits)) return {};
+    if (factor == guess_) return gradients;
+    return arguments.where_defined(gradients, [&](const Arguments& some, TensorList outputs) {
+      const Shared shared(outputs.size(), upstream);
+      Call call(some.logits, some.weights, shared, some.spec);
+      cpu().map(call, 1, outputs);
+      return outputs.vec();
+    });
+  }
+
+ private:
+  using Shared = c10::SmallVector<Tensor, 16>;
+
+  static Cpu cpu() { return Cpu(at::kCPU); }
+
   static bool suit(const Arguments& arguments) {
     const TensorList logits = arguments.logits;
     // Beside a float64 constant the sum is in double, while backward would be in float.
@@ -32,47 +86,6 @@ class EarlyGradients {
            std::all_of(arguments.weights.begin(), arguments.weights.end(), plain) &&
            !at::SavedTensorDefaultHooks::get_hooks();  // as in checkpointing, which saves memory
   }
-
-  // As the op `total`.
-  Tensor total(const Arguments& arguments) {
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    Call call(arguments.logits, arguments.weights, {}, arguments.spec);
-    gradients_.reserve(arguments.logits.size());
-    for (const Tensor& v : arguments.logits) {
-      gradients_.push_back(v.requires_grad() ? cpu().like(v, v.scalar_type()) : Tensor());
-    }
-    Tensor result = cpu().scalar(call.result_dtype());
-    cpu().sum(call, result, gradients_);
-    return result;
-  }
-
-  // Gives the gradients away, once. Empty if backward has to go through the dispatcher after all.
-  template <class Wanted>
-  Tensors take(const Arguments& arguments, const Tensor& upstream, Wanted wanted) {
-    Tensors gradients = std::exchange(gradients_, {});
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      if (!wanted(i)) gradients[i].reset();
-    }
-    // Assigning to `.data` can change a saved tensor's shape or device unnoticed.
-    const auto fits = [](const Tensor& gradient, const Tensor& v) {
-      return !gradient.defined() || (is_plain(v) && gradient.sizes() == v.sizes());
-    };
-    if (gradients.empty() || c10::GradMode::is_enabled() || !is_plain(upstream) ||
-        !std::ranges::equal(gradients, arguments.logits, fits)) {
-      return {};
-    }
-    const at::AutoDispatchBelowADInplaceOrView guard;
-    if (upstream.item<double>() == 1) return gradients;
-    return arguments.where_defined(gradients, [&](const Arguments& some, TensorList outputs) {
-      const c10::SmallVector<Tensor, 16> shared(outputs.size(), upstream);
-      Call call(some.logits, some.weights, shared, some.spec);
-      cpu().map(call, 1, outputs);
-      return outputs.vec();
-    });
-  }
-
- private:
-  static Cpu cpu() { return Cpu(at::kCPU); }
 
   // Nothing between autograd and the kernel has to see an op on this tensor.
   static bool is_plain(const Tensor& x) {
@@ -93,6 +106,8 @@ class EarlyGradients {
     return true;
   }
 
+  Forecast* forecast_ = nullptr;  // null where early gradients do not suit
+  double guess_ = 0;
   Tensors gradients_;  // undefined for logits that need none
 };
 
