@@ -279,7 +279,7 @@ def test_lower_instruction_sets(capability, kernels):
     assert run_python("-c", code, env=environment).strip() == kernels
     files = [
         ROOT / "tests" / f"test_{name}.py"
-        for name in ("accuracy", "reductions", "layouts", "hard_cases")
+        for name in ("accuracy", "reductions", "layouts", "hard_cases", "early_gradients")
     ]
     run_python(
         "-m",

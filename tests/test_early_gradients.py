@@ -11,7 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
-from fgan_ops import conjugate_loss, generator_loss
+from fgan_ops import GANLoss, conjugate_loss, generator_loss
 from support import DTYPES, LOSSES, WITH_RATIO, shapes, spread, views
 
 
@@ -20,31 +20,47 @@ def assert_same_bits(found, expected):
 
 
 def rehearse(loss, leaves, *scales):
-    """Runs a step for each upstream gradient. Two alike make it the guess for the next call."""
+    """Runs a step for each upstream gradient."""
     for scale in scales:
         value = loss()
         torch.autograd.grad(value, leaves, torch.full_like(value, scale))
 
 
+def settle(loss, leaves, scale):
+    """Makes `scale` the next call's guess: three steps of history, and two that agree."""
+    rehearse(loss, leaves, *[scale] * 5)
+
+
 def guessing_one(loss, v):
     """loss(v), with its gradient formed early for an upstream gradient of 1."""
-    rehearse(lambda: loss(v), v, 1, 1)
+    settle(lambda: loss(v), v, 1)
     return loss(v)
 
 
-def check_against_the_ordinary_path(loss, leaves, guess, scale):
+def ordinary_backwards(call):
+    """How many losses had no early gradient during a call, and its result."""
+    with profile(activities=[ProfilerActivity.CPU]) as trace:
+        result = call()
+    return sum(event.name == "fgan_ops::terms" for event in trace.events()), result
+
+
+def check_against_the_ordinary_path(loss, leaves, guess, scale, *, must_be_early=True):
     """The first backward takes the early gradients, so the second has to compute its own."""
     with torch.no_grad():
         expected = loss()
-    rehearse(loss, leaves, guess, guess)
+    settle(loss, leaves, guess)
     value = loss()
     assert_same_bits(value, expected)
-    first, second = (
-        torch.autograd.grad(value, leaves, torch.full_like(value, scale), retain_graph=True)
-        for _ in range(2)
-    )
+
+    def backward():
+        return torch.autograd.grad(value, leaves, torch.full_like(value, scale), retain_graph=True)
+
+    ordinary, (first, second) = ordinary_backwards(lambda: (backward(), backward()))
+    assert ordinary == 1 or not must_be_early
     assert_same_bits(first, second)
-    assert all(x.data_ptr() != y.data_ptr() for x, y in zip(first, second, strict=True))
+    assert all(
+        x.data_ptr() != y.data_ptr() for x, y in zip(first, second, strict=True) if x.numel()
+    )
 
 
 # Right and wrong guesses. 1e-37 underflows when it is divided by the count.
@@ -92,12 +108,68 @@ def test_layouts_weights_and_constant_tensors(data, reduction, scales, wanted):
         lambda: conjugate_loss(logits[:2], logits[2], **options),
         [v for v in logits if v.requires_grad],
         *scales,
+        must_be_early=False,
     )
 
 
 def test_overlapping_windows():
     v = torch.randn(3000, dtype=torch.float64).unfold(0, 700, 1).t().requires_grad_()
-    check_against_the_ordinary_path(lambda: conjugate_loss(v, None, "kl"), v, 1, 1)
+    check_against_the_ordinary_path(
+        lambda: conjugate_loss(v, None, "kl"), v, 1, 1, must_be_early=False
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda v: v[:0],
+        lambda v: v[0, 0, 0, 0, 0],
+        lambda v: v[0].contiguous(memory_format=torch.channels_last),
+        lambda v: v[:3, :3, :3, :3, :3],  # too many dimensions to read in place
+    ],
+)
+def test_unusual_layouts(layout, dtype):
+    v = layout(torch.randn(4, 4, 4, 4, 4).to(dtype)).requires_grad_()
+    check_against_the_ordinary_path(lambda: generator_loss(v), v, 0.3, 0.3)
+
+
+@pytest.mark.parametrize("guess", [1e39, 1e-60, 0.1])
+def test_a_float64_guess_that_a_float32_loss_cannot_hold(guess):
+    v = torch.randn(8, requires_grad=True)
+    wide, upstream = v.detach().double().requires_grad_(), torch.tensor(guess)
+    expected = torch.autograd.grad(generator_loss(v), v, upstream)
+    settle(lambda: generator_loss(wide), wide, guess)
+    assert_same_bits(torch.autograd.grad(generator_loss(v), v, upstream), expected)
+
+
+def test_the_loss_may_change_in_place_and_the_logits_may_not():
+    v = torch.randn(8, requires_grad=True)
+    expected = torch.autograd.grad(3 * generator_loss(v), v)
+    assert_same_bits(torch.autograd.grad(guessing_one(generator_loss, v).mul_(3), v), expected)
+    loss = guessing_one(generator_loss, v)
+    v.detach().add_(1)
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("pairs", [1, 2], ids=["pix2pix", "CycleGAN"])
+def test_identical_calls_with_different_factors_are_told_apart(pairs):
+    criterion, v = GANLoss("lsgan"), torch.randn(30, requires_grad=True)
+
+    def step():
+        yield sum(criterion(v, True) for _ in range(pairs))
+        for _ in range(pairs):
+            yield 0.5 * (criterion(v, True) + criterion(v, False))
+
+    for _ in range(4):
+        for loss in step():
+            loss.backward()
+    for loss in step():
+        saved = v.data.clone()
+        v.data.fill_(math.nan)  # unseen by autograd, but not by a second computation
+        assert torch.autograd.grad(loss, v)[0].isfinite().all()
+        v.data.copy_(saved)
 
 
 def test_a_side_that_is_not_asked_for_gets_no_gradient():
@@ -118,7 +190,7 @@ def held_by(call):
 @pytest.mark.parametrize("scale", [1.0, 3.0])
 def test_backward_allocates_no_second_gradient(scale):
     v = torch.randn(100_000, requires_grad=True)
-    rehearse(lambda: generator_loss(v), v, 3, 3)
+    settle(lambda: generator_loss(v), v, 3)
     in_forward, loss = held_by(lambda: generator_loss(v))
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
         loss.backward(torch.tensor(scale))
@@ -126,25 +198,16 @@ def test_backward_allocates_no_second_gradient(scale):
     assert max(event.cpu_memory_usage for event in trace.events()) < 1024
 
 
-def test_a_right_guess_leaves_backward_nothing_to_compute():
-    v = torch.randn(9, requires_grad=True)
-    (expected,) = torch.autograd.grad(0.3 * generator_loss(v), v)
-    rehearse(lambda: generator_loss(v), v, 0.3, 0.3)
-    loss = generator_loss(v)
-    v.data.fill_(math.nan)  # unseen by autograd, but not by a second computation
-    assert_same_bits(torch.autograd.grad(0.3 * loss, v)[0], expected)
-
-
 @pytest.mark.parametrize("scales", [(1, 1, 0.5), (0.5, 1, 0.5, 1), (0, 0), (math.nan, math.nan)])
 def test_no_gradient_is_held_without_a_steady_upstream_gradient(scales):
     v = torch.randn(100_000, requires_grad=True)
-    rehearse(lambda: generator_loss(v), v, *scales)
+    rehearse(lambda: generator_loss(v), v, 1, 1, 1, *scales)
     assert held_by(lambda: generator_loss(v))[0] < v.nbytes / 10
 
 
 def test_losses_that_are_only_collected_hold_one_gradient_in_all():
     v = torch.randn(100_000, requires_grad=True)
-    rehearse(lambda: generator_loss(v), v, 1, 1)
+    settle(lambda: generator_loss(v), v, 1)
     assert held_by(lambda: [generator_loss(v) for _ in range(10)])[0] < 1.1 * v.nbytes
 
 
@@ -155,7 +218,7 @@ def test_no_gradient_is_held_where_memory_is_being_saved():
         lambda: checkpoint(generator_loss, v, use_reentrant=True),
         torch.no_grad()(lambda: generator_loss(v)),
     ):
-        rehearse(lambda: generator_loss(v), v, 1, 1)
+        settle(lambda: generator_loss(v), v, 1)
         assert held_by(loss)[0] < v.nbytes / 10
 
 
@@ -181,7 +244,7 @@ def test_a_dispatch_mode_sees_both_passes():
 
     v = torch.randn(9, requires_grad=True)
     earlier = guessing_one(generator_loss, v)
-    rehearse(lambda: generator_loss(v), v, 1, 1)
+    settle(lambda: generator_loss(v), v, 1)
     with Record():
         generator_loss(v)
         earlier.backward()

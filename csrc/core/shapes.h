@@ -1,7 +1,7 @@
 // The closed-form shapes. Every a, b and d of every loss is one shape with its constants.
 //
 // A shape is built on the host from a Formula, and maps logits to a Jet. Callers use the members
-// they need, and the compiler drops the rest. kCostly marks a shape of several exponentials, kPlain
+// they need, and the compiler drops the rest. kCostly marks a shape of several exponentials, kCheap
 // one of none, and kRare one that no loss uses in ordinary training.
 #pragma once
 
@@ -23,7 +23,7 @@ struct Jet {
 };
 
 template <class Shape>
-inline constexpr bool kIsPlain = requires { requires Shape::kPlain; };
+inline constexpr bool kIsCheap = requires { requires Shape::kCheap; };
 template <class Shape>
 inline constexpr bool kIsRare = requires { requires Shape::kRare; };
 
@@ -50,7 +50,7 @@ FGAN_INLINE V linear_near_zero(V v, Scalar<V> slope, V value) {
 // scale rate v + offset
 template <class T>
 struct Linear : Scaled<T> {
-  static constexpr bool kPlain = true;
+  static constexpr bool kCheap = true;
   using Scaled<T>::Scaled;
 
   template <class V>
@@ -65,7 +65,7 @@ struct Linear : Scaled<T> {
 // scale (v - offset) (v - parameter)
 template <class T>
 struct Parabola {
-  static constexpr bool kCostly = false, kPlain = true;
+  static constexpr bool kCostly = false, kCheap = true;
   T scale, first_root, second_root, slope_at_zero;
 
   Parabola() = default;
@@ -85,7 +85,7 @@ struct Parabola {
 // scale max(0, 1 + rate v)
 template <class T>
 struct Hinge : Scaled<T> {
-  static constexpr bool kPlain = true;
+  static constexpr bool kCheap = true;
   using Scaled<T>::Scaled;
 
   template <class V>

@@ -28,10 +28,10 @@ void apply_curve(const Curve<T>& curve, const T* logits, const T* factor, T* out
                  int count) {
   using V = Vector<T>;
   Shapes::visit(curve, [&]<class Shape>(const Shape shape) FGAN_INLINE_LAMBDA {
-    // Eight chains gain up to a third over four, but take twice as long to compile. A plain shape
+    // Eight chains gain up to a third over four, but take twice as long to compile. A cheap shape
     // only waits for memory, which the prefetcher delivers up to twice as fast a line at a time.
     constexpr int kLine = 64 / kVectorBytes;
-    constexpr int kChains = kIsPlain<Shape> ? kLine : Order < 2 && !kIsRare<Shape> ? 8 : 4;
+    constexpr int kChains = kIsCheap<Shape> ? kLine : Order < 2 && !kIsRare<Shape> ? 8 : 4;
     const auto jet_at = [&](int i) FGAN_INLINE_LAMBDA { return shape(load<V>(logits + i)); };
     const auto keep = [&](int i, const Jet<V>& jet) FGAN_INLINE_LAMBDA {
       store(out + i, derivative<Order>(jet) * load<V>(factor + i));

@@ -126,7 +126,7 @@ std::span<const Segment> Call::describe(TensorList outputs) {
     const Tensor& pattern = writes ? outputs[i] : logits_[i];
     if (lazy || !arrange_like(pattern)) {
       for (Tensor& operand : operands) {
-        if (!operand.defined()) continue;
+        if (!operand.defined() || (operand.dim() == 0 && !lazy)) continue;
         operand = at::empty_like(pattern, operand.scalar_type()).copy_(operand);
         copies_.push_back(operand);
       }

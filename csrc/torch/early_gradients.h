@@ -21,28 +21,29 @@ class EarlyGradients {
  public:
   EarlyGradients() = default;
   explicit EarlyGradients(const Arguments& arguments)
-      : forecast_(suit(arguments) ? &Forecast::of(arguments) : nullptr),
-        guess_(forecast_ ? forecast_->take() : 0) {}
+      : forecast_(suit(arguments) ? &Forecast::next(arguments) : nullptr),
+        guess_(forecast_ ? forecast_->claim() : 0) {}
 
   bool has_guess() const { return guess_ != 0; }
 
   // As the op `total`.
   Tensor total(const Arguments& arguments) {
     const at::AutoDispatchBelowADInplaceOrView guard;
-    // The result holds the guess until the sum, which is written last, replaces it.
-    Tensor result = cpu().scalar(term_dtype(arguments.logits[0]));
-    result.fill_(guess_);
-    const Shared upstream(arguments.logits.size(), result);
+    const Tensor guess = cpu().scalar(at::kDouble);
+    *guess.mutable_data_ptr<double>() = guess_;
+    const Shared upstream(arguments.logits.size(), guess);
     Call call(arguments.logits, arguments.weights, upstream, arguments.spec);
     gradients_.reserve(arguments.logits.size());
     for (const Tensor& v : arguments.logits) {
       gradients_.push_back(v.requires_grad() ? cpu().like(v, v.scalar_type()) : Tensor());
     }
+    Tensor result = cpu().scalar(call.result_dtype());
     cpu().sum(call, result, gradients_);
     return result;
   }
 
-  // Gives the gradients away, once. Empty if backward has to go through the dispatcher after all.
+  // Tells the forecast the upstream gradient, and gives the gradients away, once. Empty if backward
+  // has to go through the dispatcher after all.
   template <class Wanted>
   Tensors take(const Arguments& arguments, const Tensor& upstream, Wanted wanted) {
     Tensors gradients = std::exchange(gradients_, {});
