@@ -105,6 +105,21 @@ def test_short_slices_ignore_their_neighbours(dtype, device):
             assert all(map(torch.equal, found, expected))
 
 
+@pytest.mark.parametrize("length", [511, 512, 513, 1024, 1500, 5000])
+def test_a_factor_for_each_row_equals_its_expanded_copy(length, device):
+    """Rows that end before, at and after the CPU's blocks of 512 and tiles of 2,048."""
+    v = torch.randn(7, length, device=device, requires_grad=True)
+    weight, upstream = torch.rand(2, 7, 1, device=device).expand(2, 7, length)
+
+    def results(weight, upstream):
+        terms = conjugate_loss(None, v, fake_weight=weight, reduction="none")
+        total = conjugate_loss(None, v, fake_weight=weight)
+        return terms, total, *torch.autograd.grad(terms, v, upstream)
+
+    expected = results(weight.contiguous(), upstream.contiguous())
+    torch.testing.assert_close(results(weight, upstream), expected, rtol=0, atol=0)
+
+
 def test_results_keep_the_memory_format(device):
     v = torch.randn(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last)
     assert conjugate(v).stride() == v.stride()

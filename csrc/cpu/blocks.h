@@ -81,14 +81,23 @@ FGAN_INLINE const T* repeat(T x, int count, T* block) {
   return block;
 }
 
-// As `stage`, but an operand that is broadcast along the whole block is read only once.
+// As `stage`, for the blocks of one tile in order. An operand that is broadcast along whole blocks,
+// such as a weight for each image, is read once for all of them.
 template <class T>
-const T* stage_factor(const Segment& segment, const Operand& operand, int64_t begin, int count,
-                      T* block) {
-  const bool level = operand.strides[0] == 0 && locate(segment, operand, begin).run >= count;
-  return level ? repeat(*stage(segment, operand, begin, 1, block), count, block)
-               : stage(segment, operand, begin, count, block);
-}
+class FactorStage {
+ public:
+  const T* operator()(const Segment& segment, const Operand& operand, int64_t begin, int count) {
+    if (begin + count <= level_until_) return block_.data;
+    if (operand.strides[0] == 0) level_until_ = begin + locate(segment, operand, begin).run;
+    return begin + count <= level_until_
+               ? repeat(*stage(segment, operand, begin, 1, block_.data), count, block_.data)
+               : stage(segment, operand, begin, count, block_.data);
+  }
+
+ private:
+  Block<T> block_;
+  int64_t level_until_ = 0;
+};
 
 }  // namespace
 }  // namespace fgan::cpu

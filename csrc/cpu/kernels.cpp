@@ -75,22 +75,29 @@ void apply_term(const Term<T>& term, const T* logits, const T* factor, T* out, T
   transform(out, count, [](V y, V by) { return y * by; }, first.data, factor);
 }
 
-// One block of a segment, with its logits and weights as T.
+// Walks through a tile, with each block's logits and weights as T.
 template <class T>
 struct Staged {
   const Segment& segment;
-  int64_t at;
-  int count;
-  const T* logits;
+  int64_t at, end;
+  int count = 0;
+  const T* logits = nullptr;
   const T* weights = nullptr;
 
-  Staged(const Segment& of, int64_t begin, int64_t end)
-      : segment(of), at(begin), count(int(end - begin < kBlock ? end - begin : kBlock)) {
-    logits = stage(segment, segment.logits, at, count, copies_[0].data);
+  Staged(const Segment& of, int64_t begin, int64_t until) : segment(of), at(begin), end(until) {}
+
+  bool next() {
+    at += count;
+    if (at == end) return false;
+    count = int(end - at < kBlock ? end - at : kBlock);
+    logits = stage(segment, segment.logits, at, count, logits_.data);
     if (segment.weight.access != Access::kAbsent) {
-      weights = stage_factor(segment, segment.weight, at, count, copies_[1].data);
+      weights = weights_(segment, segment.weight, at, count);
     }
+    return true;
   }
+
+  const T* upstream() { return upstream_(segment, segment.upstream, at, count); }
 
   // Reads terms[i] weights[i] gain.
   auto weighed(const T* terms, T gain) const {
@@ -101,7 +108,8 @@ struct Staged {
   }
 
  private:
-  Block<T> copies_[2];
+  Block<T> logits_;
+  FactorStage<T> weights_, upstream_;
 };
 
 // A tile's Scaling, with the gain as a factor for each element of a block.
@@ -123,20 +131,18 @@ struct TileScaling : Scaling<T> {
 
 // Writes a block of the segment's output. `values` is as for apply_curve.
 template <int Order, class T>
-void write_block(const Term<T>& term, const Staged<T>& block, const TileScaling<T>& scaling,
-                 T* values) {
+void write_block(const Term<T>& term, Staged<T>& block, const TileScaling<T>& scaling, T* values) {
   using V = Vector<T>;
   const Segment& segment = block.segment;
   const int count = block.count;
-  Block<T> terms, upstream;
+  Block<T> terms;
   void* out = static_cast<char*>(segment.out) + block.at * size_of(segment.out_dtype);
   const bool direct = segment.out_dtype == kDtypeOf<T> && count % kStep == 0;
   T* result = direct ? static_cast<T*>(out) : terms.data;
   const V gain = splat<V>(scaling.gain);
-  const T* factor = block.weights ? ones<T>() : scaling.gains.data;
-  if (scaling.per_element) {
-    factor = stage_factor(segment, segment.upstream, block.at, count, upstream.data);
-  }
+  const T* factor = scaling.per_element ? block.upstream()
+                    : block.weights     ? ones<T>()
+                                        : scaling.gains.data;
   if (block.weights) {
     apply_term<Order>(term, block.logits, factor, terms.data, values, count);
     fill(result, count, block.weighed(terms.data, scaling.gain));
@@ -156,8 +162,8 @@ void map(const Job<T>& job, int order, const Segment& segment, int64_t begin, in
                      : order == 1 ? write_block<1, T>
                                   : write_block<2, T>;
   const TileScaling<T> scaling(segment, end - begin);
-  for (int64_t at = begin; at < end; at += kBlock) {
-    write(job.terms[segment.side], Staged<T>(segment, at, end), scaling, nullptr);
+  for (Staged<T> block(segment, begin, end); block.next();) {
+    write(job.terms[segment.side], block, scaling, nullptr);
   }
 }
 
@@ -170,8 +176,7 @@ Tally sum(const Job<T>& job, bool stats, const Segment& segment, int64_t begin, 
   Block<T> terms;
   Accumulator<T> term_sum, logit_sum;
   int64_t above = 0;
-  for (int64_t at = begin; at < end; at += kBlock) {
-    const Staged<T> block(segment, at, end);
+  for (Staged<T> block(segment, begin, end); block.next();) {
     const int count = block.count;
     const T* v = block.logits;
     if (segment.out) {
