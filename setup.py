@@ -1,4 +1,4 @@
-"""Find the user's torch and a matching nvcc, and build the extension for them with CMake."""
+"""Find the user's torch, find or request a matching nvcc, and build the extension with CMake."""
 
 import json
 import os
@@ -14,12 +14,16 @@ from setuptools.command.build_ext import build_ext
 
 OLDEST_TORCH = (2, 11)
 ANY_TORCH = "torch>={}.{}".format(*OLDEST_TORCH)
+# NVIDIA has published its compiler on PyPI since CUDA 13.
+NVCC_WHEELS, FIRST_CUDA_WITH_WHEELS = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]", 13
+WANTS_CUDA = sys.platform == "linux" and os.environ.get("FGAN_OPS_CPU_ONLY") != "1"
+# is_available, since device_count also counts a GPU whose driver is too old for torch.
 PROBE = """
 import importlib.util, json
 if importlib.util.find_spec("torch"):
     import torch
-    gpus = torch.cuda.device_count() if torch.version.cuda else 0
-    print(json.dumps([torch.__path__[0], torch.__version__, torch.version.cuda, gpus]))
+    has_gpu = torch.cuda.is_available()
+    print(json.dumps([torch.__path__[0], torch.__version__, torch.version.cuda, has_gpu]))
 """
 
 
@@ -27,7 +31,7 @@ class Torch(NamedTuple):
     path: str
     version: str
     cuda: str | None
-    gpus: int
+    has_gpu: bool
 
     @property
     def series(self) -> tuple[int, ...]:
@@ -52,31 +56,57 @@ def find_torch() -> Torch | None:
     return None
 
 
-def find_nvcc(torch: Torch) -> str | None:
-    """An nvcc of torch's major CUDA version, or None for a CPU build."""
-    if not torch.cuda or os.environ.get("FGAN_OPS_CPU_ONLY") == "1":
-        return None
-    major = torch.cuda.split(".")[0]
+def find_nvcc(cuda: str) -> str | None:
+    """An nvcc of this major version: the user's own, or else one from NVIDIA's wheels."""
+    major = cuda.split(".")[0]
     candidates = [
         os.environ.get("CUDACXX", ""),
         os.path.expandvars("$CUDA_HOME/bin/nvcc"),
         "nvcc",
         "/usr/local/cuda/bin/nvcc",
         *sorted(Path("/usr/local").glob(f"cuda-{major}*/bin/nvcc"), reverse=True),
+        *(Path(folder, f"nvidia/cu{major}/bin/nvcc").absolute() for folder in sys.path),
     ]
-    others = []
     for nvcc in filter(None, map(shutil.which, map(str, candidates))):
         banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-        if re.search(rf"release {major}\.", banner):
+        # Before 12.1 a kernel's parameters are limited to 4 KiB.
+        if re.search(rf"release (?!12\.0){major}\.", banner):
             return nvcc
-        others.append(nvcc)
-    if torch.gpus:
-        sys.exit(
-            f"fgan-ops: this machine has a GPU and torch {torch.version} uses CUDA {torch.cuda}, "
-            f"but no nvcc {major}.x was found (other versions: {', '.join(others) or 'none'}). "
-            f"Install CUDA toolkit {major}.x and put its nvcc on PATH or set CUDA_HOME, "
-            "or set FGAN_OPS_CPU_ONLY=1 to build without CUDA kernels."
-        )
+    return None
+
+
+def nvcc_wheels(cuda: str) -> list[str]:
+    return [f"{NVCC_WHEELS}=={cuda}.*"] if int(cuda.split(".")[0]) >= FIRST_CUDA_WITH_WHEELS else []
+
+
+def build_requirements(torch: Torch | None) -> list[str]:
+    if torch is None:
+        # Torch pins cuda-toolkit, so the resolver picks the compiler that matches it.
+        return [ANY_TORCH, NVCC_WHEELS] if WANTS_CUDA else [ANY_TORCH]
+    if WANTS_CUDA and torch.cuda and not find_nvcc(torch.cuda):
+        return nvcc_wheels(torch.cuda)
+    return []
+
+
+def choose_nvcc(torch: Torch) -> str | None:
+    """None for a CPU build. A working GPU is never left without kernels unasked."""
+    if not (WANTS_CUDA and torch.cuda):
+        return None
+    if nvcc := find_nvcc(torch.cuda):
+        return nvcc
+    wheels = nvcc_wheels(torch.cuda)
+    remedy = (
+        f'Run `pip install "{wheels[0]}"`, or allow build isolation'
+        if wheels
+        else f"Install CUDA toolkit {torch.cuda} and set CUDA_HOME, or use a CUDA 13 build of torch"
+    )
+    message = (
+        f"fgan-ops: torch {torch.version} uses CUDA {torch.cuda}, but no nvcc for it was found. "
+        f"{remedy}. FGAN_OPS_CPU_ONLY=1 builds without CUDA kernels."
+    )
+    if torch.has_gpu:
+        sys.exit(message)
+    print(message, "No usable GPU is visible, so this build has none.", file=sys.stderr)
     return None
 
 
@@ -84,7 +114,8 @@ class BuildWithCMake(build_ext):
     def run(self) -> None:
         if TORCH is None:
             sys.exit(f"fgan-ops: install {ANY_TORCH} first, or allow build isolation.")
-        nvcc = find_nvcc(TORCH)
+        nvcc = choose_nvcc(TORCH)
+        jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
         folder = Path(self.build_temp).resolve() / "cmake"
         # The cache of an earlier build would name the tools of its own, deleted, environment.
         shutil.rmtree(folder, ignore_errors=True)
@@ -95,19 +126,21 @@ class BuildWithCMake(build_ext):
             "FGAN_TORCH_VERSION": TORCH.version,
             "FGAN_OUTPUT_DIR": Path(self.get_ext_fullpath("fgan_ops._C")).resolve().parent,
             "FGAN_WERROR": os.environ.get("FGAN_OPS_WERROR", "0"),
+            "FGAN_NVCC_THREADS": jobs,
             **({"FGAN_CUDA": "ON", "CMAKE_CUDA_COMPILER": nvcc} if nvcc else {}),
         }
         defines = [f"-D{name}={value}" for name, value in settings.items()]
         subprocess.run(["cmake", "-S", ".", "-B", folder, "-G", "Ninja", *defines], check=True)
-        jobs = os.environ.get("MAX_JOBS", str(os.cpu_count()))
         subprocess.run(["cmake", "--build", folder, "--parallel", jobs], check=True)
 
 
+if sys.platform == "win32":
+    sys.exit("fgan-ops does not build on Windows: use WSL, where CUDA works too.")
 TORCH = find_torch()
 setup(
     ext_modules=[Extension("fgan_ops._C", sources=[])],
     cmdclass={"build_ext": BuildWithCMake},
-    setup_requires=[] if TORCH else [ANY_TORCH],
+    setup_requires=build_requirements(TORCH),
     install_requires=[
         # Torch's C++ interface holds only within a minor version.
         "torch=={}.{}.*".format(*TORCH.series) if TORCH else ANY_TORCH,
