@@ -21,15 +21,30 @@ if not (_same_series and _same_cuda):
 
 from . import _C  # noqa: E402
 
-__all__ = ["_C", "build_info"]
+__all__ = ["_C", "build_info", "require_kernels_for"]
+
+
+def _gpus() -> str:
+    count = torch.cuda.device_count()
+    if count and not torch.cuda.is_available():
+        return f"{count} unusable: the driver is too old for CUDA {torch.version.cuda}, or failed"
+    return ", ".join(
+        "{} ({}.{})".format(torch.cuda.get_device_name(i), *torch.cuda.get_device_capability(i))
+        for i in range(count)
+    )
+
+
+def require_kernels_for(x: torch.Tensor) -> None:
+    """An NVIDIA GPU never gets the slow formulas silently. ROCm's tensors are `is_cuda` too."""
+    if x.is_cuda and not CUDA and not torch.version.hip:
+        raise RuntimeError(
+            "fgan_ops was built without CUDA kernels. With FGAN_OPS_CPU_ONLY unset, run this in "
+            f"its source folder:\n    {_REBUILD}"
+        )
 
 
 def build_info() -> dict[str, str]:
     """What the extension was built for, and which of its kernels are in use."""
-    gpus = [
-        "{} ({}.{})".format(torch.cuda.get_device_name(i), *torch.cuda.get_device_capability(i))
-        for i in range(torch.cuda.device_count())
-    ]
     return {
         "torch": str(torch.__version__),
         "built for torch": TORCH,
@@ -37,5 +52,5 @@ def build_info() -> dict[str, str]:
         "threads": str(torch.get_num_threads()),
         "CUDA kernels": f"nvcc {CUDA}" if CUDA else "not built",
         "GPU architectures": ARCHITECTURES or "none",
-        "GPUs": ", ".join(gpus) or "none",
+        "GPUs": _gpus() or "none",
     }

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import reference
-from ._extension import _C
+from ._extension import _C, require_kernels_for
 from .divergences import get_divergence
 
 
@@ -93,6 +93,7 @@ def _terms(
     *arguments: Any,
 ) -> list[Tensor]:
     spec = Spec(*arguments)
+    require_kernels_for(logits[0])
     results = []
     for i, v in enumerate(logits):
         y = reference.derivative(spec.term(i), _widest(v), order)

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import fgan_ops
-from fgan_ops import _build
+from fgan_ops import _build, _extension
 from fgan_train.benchmark import EAGER_LOSSES, check_agreement, print_quick_table
-from support import ROOT, run_python
+from support import ROOT, kernel_derivatives, run_python
 
 BUILT = Path(_build.__file__).parent
 
@@ -44,6 +44,23 @@ def test_build_info():
         torch.backends.cpu.get_cpu_capability(), "portable"
     )
     assert fgan_ops.build_info()["instruction set"] == expected
+
+
+def test_a_gpu_with_an_old_driver_is_named_as_unusable(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert fgan_ops.build_info()["GPUs"].startswith("1 unusable: the driver is too old")
+
+
+def test_without_cuda_kernels_only_rocm_takes_the_plain_formulas(monkeypatch):
+    monkeypatch.setattr(_extension, "CUDA", "")
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    v = torch.zeros(2)
+    # A third derivative is the CPU's way to the plain formulas.
+    with pytest.raises(RuntimeError, match="built without CUDA kernels"):
+        kernel_derivatives("gan", "conjugate", v, 4)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert kernel_derivatives("gan", "conjugate", v, 4)[4].tolist() == [-0.125] * 2
 
 
 def test_the_quick_table_checks_and_lists_every_loss(capsys, device, monkeypatch):

@@ -27,27 +27,19 @@ struct Meta {
 
 // Sparse tensors arrive here too, and are refused by the checks.
 struct OtherDevice {
-  static void admit(const Call& call) {
-    TORCH_CHECK(
-        !call.device().is_cuda(),
-        "fgan_ops was built without CUDA kernels. With a CUDA build of torch and an nvcc of "
-        "the same major version on PATH, and FGAN_OPS_CPU_ONLY unset, run this in its source "
-        "folder:\n    pip install --force-reinstall --no-deps --no-cache-dir .");
-  }
-
   static Tensor total(TensorList logits, const Weights& weights, FGAN_SPEC_PARAMETERS) {
-    admit(Call(logits, weights, {}, {FGAN_SPEC_ARGUMENTS()}));
+    const Call checked(logits, weights, {}, {FGAN_SPEC_ARGUMENTS()});
     return plain_total_op().call(logits, weights, FGAN_SPEC_ARGUMENTS());
   }
 
   static Tensors terms(TensorList logits, const Weights& weights, TensorList upstream,
                        int64_t order, bool narrow, FGAN_SPEC_PARAMETERS) {
-    admit(Call(logits, weights, upstream, {FGAN_SPEC_ARGUMENTS()}));
+    const Call checked(logits, weights, upstream, {FGAN_SPEC_ARGUMENTS()});
     return plain_terms_op().call(logits, weights, upstream, order, narrow, FGAN_SPEC_ARGUMENTS());
   }
 
   static Tensors stats(TensorList logits, std::string_view divergence, int64_t real_count) {
-    admit(Call(logits, no_weights(), {}, stats_spec(divergence, real_count)));
+    const Call checked(logits, no_weights(), {}, stats_spec(divergence, real_count));
     return plain_stats_op().call(logits, divergence, real_count);
   }
 };
