@@ -44,8 +44,8 @@ def every_loss(sizes: Iterable[int], **axis: Any) -> list[Cell]:
 
 # Each cell differs from the plain critic's loss in one respect.
 SUITES = {
-    "losses": every_loss((64, 1000, 8192, 65_537, 2**20)),
-    "sizes": every_loss((1, 7, 30_011, 262_147, 2**22, 2**24)),
+    "losses": every_loss((64, 1000, 8192, 32_768, 65_537, 2**20)),
+    "sizes": every_loss((1, 7, 262_147, 2**22, 2**24)),
     "calls": [
         cell for call in TWO_SIDED + ONE_SIDED for cell in every_loss((64, 8192, 2**20), call=call)
     ],
@@ -112,6 +112,17 @@ def forward_and_backward(cell: Cell, route: Route, leaves: list[Tensor]) -> Step
         return list(outputs)
 
     return step
+
+
+def captured(step: Callable[[], object]) -> Callable[[], object]:
+    """The replay of a CUDA graph of the step: its kernels' time, without Python's."""
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
 
 
 def floor(cell: Cell, leaves: list[Tensor]) -> Callable[[], object]:

@@ -3,7 +3,8 @@
     python bench/run.py [SUITE ...] [--device cuda] [--threads 1] [--json results.json]
 
 Every cell's values and gradients are checked against its peers' first. All routes of a cell are
-then timed in turns. Set ATEN_CPU_CAPABILITY=avx2 to hold both sides to AVX2.
+then timed in turns, and on a GPU also as replayed CUDA graphs.
+Set ATEN_CPU_CAPABILITY=avx2 to hold both sides to AVX2.
 """
 
 import argparse
@@ -55,6 +56,10 @@ def measure(cell: Cell, device: str, seconds: float, compiled: bool) -> dict[str
         "over_floor": both["fused"] / both["floor"],
         "reduced": cell.is_reduced_loss,
     }
+    if device == "cuda" and cell.size < 2**27:
+        graphs = {name: cases.captured(step) for name, step in steps.items()}
+        row["replayed"] = time_interleaved(graphs, seconds=seconds / 3, device=device)
+        row["replayed_gain"] = gain(row["replayed"])
     if cell.size >= 2**27:
         source, target = leaves[0].detach(), torch.empty_like(leaves[0])
         copy = time_interleaved(
@@ -72,6 +77,8 @@ def format_row(row: dict[str, Any]) -> str:
         for name in ("fused", "eager", "compiled", "builtin", "floor")
     )
     notes = "" if meets_target(row) else "  short"
+    if "replayed" in row:
+        notes += f"  graph {row['replayed']['fused'] * 1e6:.1f}, gain {row['replayed_gain']:.2f}"
     if "share_of_copy_bandwidth" in row:
         notes += f"  {row['share_of_copy_bandwidth']:.0%} of copy bandwidth"
     return (
