@@ -19,12 +19,12 @@ SHAPES += [f"{name}Conjugate" for name in ("Jeffrey", "WeightedJs", "AlphaBelow"
 CODECS = {"float32": ("Plain<float>", 4), "bfloat16": ("Bfloat16", 2)}
 # Each loop in a kernel of its own, so that it can be found by name.
 LOOPS = """
-extern "C" __global__ void forward_{name}(const Batch<float> batch, Sum* out) {{
+extern "C" __global__ void forward_{name}(const Batch<float> batch, LaneSum<float>* out) {{
   Deal deal(batch, 0);
-  Sum sum{{}};
+  LaneSum<float> sum{{}};
   const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].first.constants);
   stream<0, {codec}>(batch.segments[0], shape, deal,
-    [&](auto& y, int64_t) {{ accumulate(sum, y); }});
+    [&](auto& y, int64_t) {{ sum.add(y); }});
   out[threadIdx.x] = sum;
 }}
 extern "C" __global__ void backward_{name}(const Batch<float> batch, float gain) {{
@@ -55,7 +55,7 @@ def loop_length(listing: str) -> int:
     for branch in re.finditer(r"BRA `\((\.L_x_\d+)\)", listing):
         start = listing.find(f"{branch[1]}:")
         body = listing[start : branch.end() + 2]
-        if "CCTL" in body:  # the prefetch
+        if "LDGSTS" in body:  # the asynchronous load
             lengths.append(body.count(";"))
     return max(lengths)
 

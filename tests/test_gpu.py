@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from fgan_ops import conjugate_loss, critic_stats
-from support import value_and_gradients
+from fgan_ops import conjugate, conjugate_loss, critic_stats
+from support import DTYPES, value_and_gradients
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -65,8 +65,24 @@ def test_no_host_synchronisation(size):
     assert loss.item() == pytest.approx(-stats.objective.item())
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", [700, 9_000, 2**21 + 5])
+def test_every_kernel_agrees_with_the_cpu(size, dtype):
+    """Small enough for compute-sanitizer: one block, a few, and rings that wrap around."""
+
+    def results(real, fake, weight):
+        def loss(r, f):
+            return conjugate_loss(r, f, fake_weight=weight) + conjugate(r).square().mean()
+
+        return [*value_and_gradients(loss, real, fake), *critic_stats(real, fake)]
+
+    inputs = torch.randn(size).to(dtype), torch.randn(size).to(dtype), torch.rand(size)
+    found = results(*(x.cuda() for x in inputs))
+    torch.testing.assert_close(found, results(*inputs), check_device=False)
+
+
 def test_sixteen_small_tensors_take_one_launch_each_way():
-    tensors = [torch.randn(1000 + i, device="cuda", requires_grad=True) for i in range(16)]
+    tensors = [torch.randn(200 + i, device="cuda", requires_grad=True) for i in range(16)]
     one = torch.ones((), device="cuda")
     with profile(activities=[ProfilerActivity.CUDA]) as trace:
         torch.autograd.grad(conjugate_loss(tensors[:8], tensors[8:]), tensors, one)

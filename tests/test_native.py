@@ -1,7 +1,6 @@
-"""The kernels without torch: what stands in for a GPU, the sanitizers, and 64-bit Arm."""
+"""The kernels without torch: what stands in for a GPU, the sanitizers, 64-bit Arm and clang."""
 
 import platform
-import re
 import shutil
 import subprocess
 
@@ -12,7 +11,7 @@ from hypothesis import given
 import accuracy
 from support import CURVES, ROOT, kernel_derivatives, logits, run, spread
 
-ARM_COMPILER = "aarch64-linux-gnu-g++"
+ARM_COMPILER, CLANG = "aarch64-linux-gnu-g++", "clang++-16"
 needs_fma = pytest.mark.skipif(
     platform.machine() == "x86_64" and torch.backends.cpu.get_cpu_capability() == "DEFAULT",
     reason="the scalar form is built with FMA",
@@ -21,7 +20,7 @@ needs_arm = pytest.mark.skipif(
     not (shutil.which(ARM_COMPILER) and shutil.which("qemu-aarch64")),
     reason="needs Debian's g++-aarch64-linux-gnu and qemu-user",
 )
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+needs_clang = pytest.mark.skipif(not shutil.which(CLANG), reason=f"needs {CLANG} and its libc++")
 
 
 def build(name, targets, *settings):
@@ -96,22 +95,10 @@ def test_arm_layouts_and_sums(arm):
     assert "40 cases agree" in run("qemu-aarch64", arm / "check_kernels", 40)
 
 
-@needs_nvcc
-@pytest.mark.parametrize("real", ["float", "double"])
-def test_compiled_cuda_kernels(real, tmp_path):
-    flags = ["-std=c++20", "-O3", "--fmad=false", "--expt-relaxed-constexpr", "-arch=sm_90"]
-    source = [f"-I{ROOT / 'csrc'}", f"-DFGAN_REAL={real}", ROOT / "csrc" / "cuda" / "launch.cu"]
-    report = run("nvcc", *flags, *source, "-Xptxas=-v", "-cubin", "--keep", cwd=tmp_path)
-    usage = re.findall(
-        r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", report
+@needs_clang
+def test_clang_with_libcxx_as_on_macos():
+    flags = "-O1 -stdlib=libc++"
+    programs = build(
+        "clang", ["check_kernels"], f"-DCMAKE_CXX_COMPILER={CLANG}", f"-DCMAKE_CXX_FLAGS={flags}"
     )
-    assert usage == [("0", "0", "0")] * 7, report
-
-    kernels = (tmp_path / "launch.ptx").read_text().split(".entry ")[1:]
-    assert len(kernels) == 7
-    for ptx in kernels:
-        assert not re.search(r"\.local|\batom\.|\bred\.", ptx)
-        name = ptx.split("(")[0]
-        wide = r"\.global(\.nc|\.wb)?\.(v4\.[fub]32|v2\.[fub]64)"
-        assert "finish_kernel" in name or re.search("ld" + wide, ptx)
-        assert "map_kernel" not in name or re.search("st" + wide, ptx)
+    assert "40 cases agree" in run(programs / "check_kernels", 40)

@@ -36,12 +36,29 @@ struct Operand {
   Access access;
 };
 
+// A count to divide by. Its other two forms spare a GPU's float kernels the work in double.
+struct Divisor {
+  double exact, reciprocal;
+  float rounded;
+
+  Divisor() = default;
+  Divisor(double count) : exact(count), reciprocal(1 / count), rounded(float(count)) {}
+
+  template <class T>
+  FGAN_INLINE T as() const {
+    if constexpr (kIsFloat<T>)
+      return rounded;
+    else
+      return exact;
+  }
+};
+
 struct Segment {
   Operand logits, weight, upstream;
   void* out;  // dense in the order of iteration; null if there is none
   int64_t size;
   int64_t sizes[kMaxRank];  // innermost first
-  double divisor;           // the size for a mean, else 1
+  Divisor divisor;          // the size for a mean, else 1
   Dtype out_dtype;
   uint8_t rank;
   uint8_t side;  // which of the call's two terms applies: 0 for real, 1 for fake

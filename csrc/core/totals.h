@@ -27,14 +27,32 @@ struct SumOf {
 
   // Once hi is infinite, lo is NaN.
   FGAN_INLINE V value() const { return is_finite(lo) ? hi + lo : hi; }
+
+  // The remainder is kept, so that shares which make up a whole give 1.
+  FGAN_INLINE SumOf over(const Divisor& divisor) const {
+    const V n = divisor.exact, quotient = hi / n;
+    return {quotient, (mul_add(-quotient, n, hi) + lo) / n};
+  }
 };
 
 using Sum = SumOf<double>;
 
-// Sums over part of one segment. The last two are kept for statistics only.
-struct Tally {
-  Sum terms, correct, logits;
+// Enough for a float result, in a tenth of the instructions.
+struct PlainSum {
+  double total;
+
+  FGAN_INLINE void add(const PlainSum& other) { total += other.total; }
+  FGAN_INLINE double value() const { return total; }
+  FGAN_INLINE PlainSum over(const Divisor& divisor) const { return {total * divisor.reciprocal}; }
 };
+
+// Sums over part of one segment. The last two are kept for statistics only.
+template <class S>
+struct TallyOf {
+  S terms, correct, logits;
+};
+
+using Tally = TallyOf<Sum>;
 
 // The order of critic_stats' fields. A plain reduction has only the first, with the loss's sign.
 enum Channel { kObjective, kRealAccuracy, kFakeAccuracy, kRealLogit, kFakeLogit, kStatsChannels };
@@ -42,28 +60,23 @@ enum Channel { kObjective, kRealAccuracy, kFakeAccuracy, kRealLogit, kFakeLogit,
 struct Results {
   void* data[kStatsChannels];  // one scalar for each channel
   Dtype dtype;                 // kFloat32 or kFloat64
-  double tensors[2];           // on each side
+  Divisor tensors[2];          // on each side
 };
 
-template <int Channels>
+template <int Channels, class S = Sum>
 struct Totals {
-  Sum channel[Channels];
+  S channel[Channels];
 
-  FGAN_INLINE void add(const Segment& segment, const Tally& tally) {
-    const double n = segment.divisor;
-    // The remainder of each division is kept, so that shares which make up a whole give 1.
-    const auto share = [n](const Sum& sum) FGAN_INLINE_LAMBDA {
-      const double quotient = sum.hi / n;
-      return Sum{quotient, (mul_add(-quotient, n, sum.hi) + sum.lo) / n};
-    };
-    channel[0].add(share(tally.terms));
+  FGAN_INLINE void add(const Segment& segment, const TallyOf<S>& tally) {
+    channel[0].add(tally.terms.over(segment.divisor));
     if constexpr (Channels > 1) {
       const bool real = segment.side == 0;
-      const Sum correct = share(tally.correct), logits = share(tally.logits);
-      channel[kRealAccuracy].add(real ? correct : Sum{});
-      channel[kFakeAccuracy].add(real ? Sum{} : correct);
-      channel[kRealLogit].add(real ? logits : Sum{});
-      channel[kFakeLogit].add(real ? Sum{} : logits);
+      const S correct = tally.correct.over(segment.divisor);
+      const S logits = tally.logits.over(segment.divisor);
+      channel[kRealAccuracy].add(real ? correct : S{});
+      channel[kFakeAccuracy].add(real ? S{} : correct);
+      channel[kRealLogit].add(real ? logits : S{});
+      channel[kFakeLogit].add(real ? S{} : logits);
     }
   }
 
@@ -73,8 +86,9 @@ struct Totals {
 
   FGAN_INLINE void write(const Results& results) const {
     for (int c = 0; c < Channels; ++c) {
-      double x = channel[c].value();
-      if (Channels > 1) x = c == kObjective ? 0 - x : x / results.tensors[(c - 1) % 2];
+      const double x = Channels == 1     ? channel[c].value()
+                       : c == kObjective ? 0 - channel[c].value()
+                                         : channel[c].over(results.tensors[(c - 1) % 2]).value();
       if (results.dtype == Dtype::kFloat64) {
         *static_cast<double*>(results.data[c]) = x;
       } else {
@@ -93,11 +107,11 @@ struct Scaling {
 
   // `shared` is the upstream constant if there is one, else 1.
   FGAN_INLINE Scaling(const Segment& segment, T shared) {
-    const double quotient = double(shared) / segment.divisor;
+    const T divisor = segment.divisor.as<T>(), quotient = shared / divisor;
     const Access access = segment.upstream.access;
     per_element = access == Access::kDense || access == Access::kStrided ||
-                  (shared != 0 && magnitude(quotient) < double(Format<T>::kMin));
-    gain = T(per_element ? 1 / segment.divisor : quotient);
+                  (shared != 0 && magnitude(quotient) < Format<T>::kMin);
+    gain = per_element ? 1 / divisor : quotient;
   }
 };
 

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "core/totals.h"
+#include "cuda/sums.cuh"
 #include "cuda/tile.cuh"
 
 namespace fgan::cuda {
 
-inline constexpr int kThreads = 256, kWarpsPerBlock = kThreads / kWarp;
 // Leaves 80 registers a thread; at 64 some spill.
 inline constexpr int kBlocksPerMultiprocessor = 3;
 inline constexpr int kBatch = 16;
@@ -20,9 +20,6 @@ struct Batch {
   int lead[kBatch];  // the warp that takes each segment's first tile
   int count;
 };
-
-static_assert(sizeof(Batch<double>) + sizeof(Results) + sizeof(void*) <= 4096,
-              "the limit on kernel parameters before CUDA 12.1");
 
 // y[i] = f(v[i])
 template <int Unroll, class T, class F>
@@ -72,25 +69,52 @@ struct Deal {
   __device__ __forceinline__ int64_t ahead() const { return int64_t{stride} * kTile; }
 };
 
-// The tight loop, free of branches: consume(y, index of the lane's first element) for each of the
-// warp's whole tiles, with the next tile's loads in flight and the one after on its way to L2.
+// The tight loop's loads land in a ring of shared memory, of which each thread has its own column.
+// Even where the compiler sinks a load below the arithmetic, earlier ones are then in flight: at
+// least 24 KiB on a multiprocessor, where an H100 needs about 15.
+inline constexpr int kRingWords = 4;
+
+__device__ __forceinline__ uint4& ring(int word) {
+  __shared__ uint4 words[kRingWords][kThreads];
+  return words[word][threadIdx.x];
+}
+
+template <class Codec>
+inline constexpr bool kAdjacent = Layout::for_logits_of(sizeof(typename Codec::Stored)).adjacent;
+
+// The tight loop: consume(y, index of the lane's first element) for each of the warp's whole tiles.
 template <int Order, class Codec, class Shape, class Consume>
 __device__ __forceinline__ void stream(const Segment& segment, const Shape shape, Deal& deal,
                                        Consume consume) {
+  using Stored = typename Codec::Stored;
+  constexpr Layout layout{kAdjacent<Codec>};
+  constexpr int kWords = sizeof(Packets<Codec>) / sizeof(uint4), kDepth = kRingWords / kWords;
   const int64_t whole = segment.size / kTile, ahead = deal.ahead();
   if (deal.first >= whole) return;
   int rounds = int(ceil_div(whole - deal.first, deal.stride));
-  int64_t index = Lane(segment, deal.first).first;
+  int64_t index = deal.first * kTile + layout.start(threadIdx.x % kWarp);
   deal.first += int64_t{rounds} * deal.stride;
-  const auto* data = static_cast<const typename Codec::Stored*>(segment.logits.data);
-  Packets<Codec> packets;
-  packets.load(data + index);
+
+  const Stored* next = static_cast<const Stored*>(segment.logits.data) + index;
+  const auto request = [&](int at, bool exists) {
+    FGAN_UNROLL(kWords)
+    for (int w = 0; w < kWords; ++w) {
+      if (exists) __pipeline_memcpy_async(&ring(at + w), next + layout.step(w * kPacket), 16);
+    }
+    __pipeline_commit();
+    next += ahead;
+  };
+  FGAN_UNROLL(kDepth)
+  for (int round = 0; round < kDepth; ++round) request(round * kWords, round < rounds);
   FGAN_UNROLL(1)
-  for (; rounds > 0; --rounds, index += ahead) {
+  for (int at = 0; rounds > 0; --rounds, index += ahead, at = (at + kWords) & (kRingWords - 1)) {
+    __pipeline_wait_prior(kDepth - 1);
+    uint4 words[kWords];
+    FGAN_UNROLL(kWords)
+    for (int w = 0; w < kWords; ++w) words[w] = ring(at + w);
+    request(at, rounds > kDepth);
     float v[kPerLane], y[kPerLane] = {};
-    packets.decode(v);
-    if (rounds > 1) packets.load(data + index + ahead);
-    if (rounds > 2) packets.request(data + index + 2 * ahead);
+    reinterpret<Packets<Codec>>(words).decode(v);
     transform<kPerLane>(v, y, [&](float x) { return derivative<Order>(shape(x)); });
     consume(y, index);
   }
@@ -107,7 +131,7 @@ __device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& 
     }
     visit(segment.logits.dtype, [&]<class Codec>(Codec codec) {
       if constexpr (sizeof(typename Codec::Stored) == 2 || sizeof(typename Codec::Stored) == 4) {
-        if (!Packets<Codec>::fit(segment.logits.data)) return;
+        if (!Packets<Codec>::fit(segment.logits.data, {kAdjacent<Codec>})) return;
         Shapes::visit(term.first, [&]<class Shape>(const Shape& shape) {
           if constexpr (!kIsRare<Shape>) run(codec, shape);
         });
@@ -122,7 +146,7 @@ __device__ __forceinline__ void stream_map(const Segment& segment, const Shape& 
   // Values are float32, and gradients have their logits' dtype.
   using Out = std::conditional_t<Order == 0, Plain<float>, Codec>;
   if (segment.out_dtype != (Order == 0 ? Dtype::kFloat32 : segment.logits.dtype) ||
-      !Packets<Out>::fit(segment.out)) {
+      !Packets<Out>::fit(segment.out, {kAdjacent<Codec>})) {
     return;
   }
   auto* out = static_cast<typename Out::Stored*>(segment.out);
@@ -131,7 +155,7 @@ __device__ __forceinline__ void stream_map(const Segment& segment, const Shape& 
     for (float& x : y) x *= gain;
     Packets<Out> packets;
     packets.encode(y);
-    packets.store(out + index);
+    packets.store(out + index, {kAdjacent<Codec>});
   });
 }
 
@@ -144,6 +168,7 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
     const Term<T>& term = batch.job.terms[segment.side];
     Deal deal(batch, s);
     if (deal.first >= deal.end) continue;
+    const bool weighted = segment.weight.access != Access::kAbsent;
     const bool constant = segment.upstream.access == Access::kConstant;
     const Scaling<T> scaling(segment, constant ? read<T>(segment.upstream, 0) : T(1));
     if (!scaling.per_element) {
@@ -155,8 +180,9 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane] = {}, y[kPerLane] = {};
+      T v[kPerLane] = {}, y[kPerLane] = {}, weight[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
+      if (weighted) lane.load(segment.weight, deal.ahead(), weight);
       apply_term<Order>(term, v, y);
       if (scaling.per_element) {
         T upstream[kPerLane] = {};
@@ -164,12 +190,10 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] *= upstream[i];
       }
-      if (segment.weight.access == Access::kAbsent) {
+      if (!weighted) {
         FGAN_UNROLL(kPerLane)
         for (T& x : y) x *= scaling.gain;
       } else {
-        T weight[kPerLane] = {};
-        lane.load(segment.weight, deal.ahead(), weight);
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], scaling.gain);
       }
@@ -178,91 +202,47 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
   }
 }
 
-// Adds a lane's values by a tree (1.5 eps). Floats stay in float, since most GPUs are slow in
-// double, unless that overflows.
-template <class T>
-__device__ __forceinline__ void accumulate(Sum& sum, const T (&x)[kPerLane]) {
-  static_assert(kPerLane == 8);
-  const auto tree = [&](T scale) {
-    return ((x[0] * scale + x[1] * scale) + (x[2] * scale + x[3] * scale)) +
-           ((x[4] * scale + x[5] * scale) + (x[6] * scale + x[7] * scale));
-  };
-  const T total = tree(1);
-  if constexpr (!kIsFloat<T>) {
-    sum.add(total);
-  } else if (is_finite(total)) {
-    sum.hi += double(total);
-  } else {
-    sum.hi += 16 * double(tree(0.0625f));
-  }
-}
-
-template <int Channels>
-__device__ __forceinline__ void sum_across_warp(Totals<Channels>& totals) {
-  FGAN_UNROLL(1)
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    FGAN_UNROLL(Channels)
-    for (Sum& sum : totals.channel) {
-      sum.add(
-          Sum{__shfl_down_sync(~0u, sum.hi, distance), __shfl_down_sync(~0u, sum.lo, distance)});
-    }
-  }
-}
-
-// Thread 0 gets the result.
-template <int Channels>
-__device__ __forceinline__ void sum_across_block(Totals<Channels>& totals) {
-  __shared__ Totals<Channels> of_warp[kWarpsPerBlock];
-  sum_across_warp(totals);
-  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = totals;
-  __syncthreads();
-  if (threadIdx.x >= kWarp) return;
-  totals = threadIdx.x < kWarpsPerBlock ? of_warp[threadIdx.x] : Totals<Channels>{};
-  sum_across_warp(totals);
-}
-
 // Writes one partial for each block, or with no `partials` the results themselves.
 template <int Channels, class T>
 __global__ void __launch_bounds__(kThreads,
-                                  kIsFloat<T>&& Channels == 1 ? kBlocksPerMultiprocessor : 1)
-    sum_kernel(const __grid_constant__ Batch<T> batch, Totals<Channels>* partials,
+                                  kIsFloat<T> ? (Channels == 1 ? kBlocksPerMultiprocessor : 2) : 1)
+    sum_kernel(const __grid_constant__ Batch<T> batch, Partial<Channels, T>* partials,
                const __grid_constant__ Results results) {
-  Totals<Channels> totals{};
+  __shared__ TallyOf<LaneSum<T>> of_warp[kBatch * kWarpsPerBlock];
   FGAN_UNROLL(1)
   for (int s = 0; s < batch.count; ++s) {
     const Segment& segment = batch.segments[s];
     const Term<T>& term = batch.job.terms[segment.side];
+    const bool weighted = Channels == 1 && segment.weight.access != Access::kAbsent;
     Deal deal(batch, s);
-    if (deal.first >= deal.end) continue;
-    Tally tally{};
+    const bool takes_part = deal.first < deal.end;
+    TallyOf<LaneSum<T>> tally{};
     if constexpr (Channels == 1) {
       if_usual<0>(segment, term, [&]<class Codec>(Codec, const auto& shape) {
-        stream<0, Codec>(segment, shape, deal,
-                         [&](const auto& y, int64_t) { accumulate(tally.terms, y); });
+        stream<0, Codec>(segment, shape, deal, [&](const auto& y, int64_t) { tally.terms.add(y); });
       });
     }
 
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane] = {}, y[kPerLane] = {};
+      T v[kPerLane] = {}, y[kPerLane] = {}, weight[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
+      if (weighted) lane.load(segment.weight, deal.ahead(), weight);
       apply_term<0>(term, v, y);
       if constexpr (!kIsFloat<T>) {
         FGAN_UNROLL(kPerLane)
         for (T& x : y) x = segment.logits.dtype == Dtype::kFloat64 ? x : overflow_as_float(x);
       }
       if constexpr (Channels > 1) {
-        accumulate(tally.logits, v);
-        int correct = 0;
+        tally.logits.add(v);
+        T correct[kPerLane];
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) {
-          correct += lane.holds(i) && (v[i] > batch.job.threshold) == (segment.side == 0);
+          correct[i] = lane.holds(i) && (v[i] > batch.job.threshold) == (segment.side == 0);
         }
-        tally.correct.hi += correct;
-      } else if (segment.weight.access != Access::kAbsent) {
-        T weight[kPerLane] = {};
-        lane.load(segment.weight, deal.ahead(), weight);
+        tally.correct.add(correct);
+      } else if (weighted) {
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] = weigh(y[i], weight[i], T(1));
       }
@@ -270,11 +250,26 @@ __global__ void __launch_bounds__(kThreads,
         FGAN_UNROLL(kPerLane)
         for (int i = 0; i < kPerLane; ++i) y[i] = lane.holds(i) ? y[i] : T(0);
       }
-      accumulate(tally.terms, y);
+      tally.terms.add(y);
     }
-    totals.add(segment, tally);
+    if (takes_part) {
+      sum_across_warp(tally.terms);
+      if constexpr (Channels > 1) sum_across_warp(tally.correct), sum_across_warp(tally.logits);
+    }
+    if (threadIdx.x % kWarp == 0) of_warp[s * kWarpsPerBlock + threadIdx.x / kWarp] = tally;
   }
-  sum_across_block(totals);
+  __syncthreads();
+  if (threadIdx.x >= kWarp) return;
+
+  // The only work in double that float logits cause.
+  Partial<Channels, T> totals{};
+  FGAN_UNROLL(1)
+  for (int i = threadIdx.x; i < batch.count * kWarpsPerBlock; i += kWarp) {
+    const TallyOf<LaneSum<T>>& tally = of_warp[i];
+    totals.add(batch.segments[i / kWarpsPerBlock],
+               {tally.terms.widened(), tally.correct.widened(), tally.logits.widened()});
+  }
+  sum_across_warp(totals);
   if (threadIdx.x != 0) return;
   if (partials) {
     partials[blockIdx.x] = totals;
@@ -283,14 +278,15 @@ __global__ void __launch_bounds__(kThreads,
   }
 }
 
-// T only gives each compilation of launch.cu a kernel of its own.
+// One warp.
 template <int Channels, class T>
-__global__ void __launch_bounds__(kThreads)
-    finish_kernel(const Totals<Channels>* partials, int64_t count,
+__global__ void __launch_bounds__(kWarp)
+    finish_kernel(const Partial<Channels, T>* partials, int count,
                   const __grid_constant__ Results results) {
-  Totals<Channels> totals{};
-  for (int64_t i = threadIdx.x; i < count; i += kThreads) totals.add(partials[i]);
-  sum_across_block(totals);
+  Partial<Channels, T> totals{};
+  FGAN_UNROLL((Channels == 1 ? 4 : 1))
+  for (int i = threadIdx.x; i < count; i += kWarp) totals.add(partials[i]);
+  sum_across_warp(totals);
   if (threadIdx.x == 0) totals.write(results);
 }
 

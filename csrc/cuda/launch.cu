@@ -8,24 +8,41 @@
 namespace fgan::cuda {
 namespace {
 
-// Whether one block finishes sooner than a second launch and its scratch could be arranged.
+int64_t tiles_of(const Segment& segment) {
+  return Partition{segment.size, kTile}.tiles();
+}
+
+// Whether one block finishes sooner than two launches would. For a closed form of dense floats,
+// a cycle-level model of a V100 puts the break-even near 8,192 logits.
 template <class T>
-bool fits_one_block(const Job<T>& job, std::span<const Segment> segments) {
-  int64_t elements = 0;
-  for (const Segment& segment : segments) elements += segment.size;
-  return segments.size() <= kBatch && elements <= std::max(16384, 65536 / job.cost());
+bool fits_one_block(const Job<T>& job, bool stats, std::span<const Segment> segments) {
+  // A gather costs divisions and a load for each element.
+  const auto cost_to_read = [](const Operand& operand) {
+    return operand.access == Access::kAbsent ? 0 : operand.access == Access::kDense ? 1 : 3;
+  };
+  int64_t tiles = 0, work = 0;
+  for (const Segment& segment : segments) {
+    const int reading = cost_to_read(segment.logits) - 1 + cost_to_read(segment.weight);
+    tiles += tiles_of(segment);
+    work += tiles_of(segment) * (cost_of(job.terms[segment.side]) + reading + stats);
+  }
+  return segments.size() <= kBatch && (tiles <= 2 * kWarpsPerBlock || work * kTile <= 8192);
 }
 
 // Calls visit(segments, blocks) for each launch. The grid is never larger than what the device
-// holds at once: each thread then pays for its block's reduction only once.
-template <class Visitor>
-void for_each_launch(std::span<const Segment> segments, const Queue& queue, Visitor visit) {
+// holds at once: no block waits for a second wave, and each pays for its reduction only once.
+template <class Kernel, class Visitor>
+void for_each_launch(Kernel kernel, std::span<const Segment> segments, const Queue& queue,
+                     Visitor visit) {
   for (size_t at = 0; at < segments.size(); at += kBatch) {
     const auto some = segments.subspan(at, std::min<size_t>(kBatch, segments.size() - at));
     int64_t tiles = 0;
-    for (const Segment& segment : some) tiles += Partition{segment.size, kTile}.tiles();
-    const int64_t resident = queue.multiprocessors * kBlocksPerMultiprocessor;
-    visit(some, int(std::min(ceil_div(tiles, kWarpsPerBlock), resident)));
+    for (const Segment& segment : some) tiles += tiles_of(segment);
+    int64_t blocks = ceil_div(tiles, kWarpsPerBlock);
+    if (blocks > queue.multiprocessors) {
+      blocks = std::min<int64_t>(blocks, queue.multiprocessors * resident_blocks(kernel, kThreads));
+    }
+    visit(some, int(blocks));
   }
 }
 
@@ -36,26 +53,27 @@ Batch<T> deal(const Job<T>& job, std::span<const Segment> segments, int blocks) 
   for (int s = 0; s < batch.count; ++s) {
     batch.segments[s] = segments[s];
     batch.lead[s] = int(tiles % (blocks * kWarpsPerBlock));
-    tiles += Partition{segments[s].size, kTile}.tiles();
+    tiles += tiles_of(segments[s]);
   }
   return batch;
 }
 
 template <int Channels, class T>
 void sum_channels(const Job<T>& job, std::span<const Segment> segments, const Results& results,
-                  void* scratch, const Queue& queue) {
+                  const Allocate& allocate, const Queue& queue) {
   const auto kernel = sum_kernel<Channels, T>;
-  if (fits_one_block(job, segments)) {
+  if (fits_one_block(job, Channels > 1, segments)) {
     return launch(kernel, 1, kThreads, queue.stream, deal(job, segments, 1), nullptr, results);
   }
-  auto* partials = static_cast<Totals<Channels>*>(scratch);
-  int64_t count = 0;
-  for_each_launch(segments, queue, [&](std::span<const Segment> some, int blocks) {
-    launch(kernel, blocks, kThreads, queue.stream, deal(job, some, blocks), partials + count,
-           results);
-    count += blocks;
+  int count = 0;
+  for_each_launch(kernel, segments, queue, [&](auto, int blocks) { count += blocks; });
+  using Part = Partial<Channels, T>;
+  Part *const partials = static_cast<Part*>(allocate(count * sizeof(Part))), *next = partials;
+  for_each_launch(kernel, segments, queue, [&](std::span<const Segment> some, int blocks) {
+    launch(kernel, blocks, kThreads, queue.stream, deal(job, some, blocks), next, results);
+    next += blocks;
   });
-  launch(finish_kernel<Channels, T>, 1, kThreads, queue.stream, partials, count, results);
+  launch(finish_kernel<Channels, T>, 1, kWarp, queue.stream, partials, count, results);
 }
 
 }  // namespace
@@ -65,24 +83,15 @@ void Launcher<T>::map(const Job<T>& job, int order, std::span<const Segment> seg
   const auto kernel = order == 0   ? map_kernel<0, T>
                       : order == 1 ? map_kernel<1, T>
                                    : map_kernel<2, T>;
-  for_each_launch(segments, queue, [&](std::span<const Segment> some, int blocks) {
+  for_each_launch(kernel, segments, queue, [&](std::span<const Segment> some, int blocks) {
     launch(kernel, blocks, kThreads, queue.stream, deal(job, some, blocks));
   });
 }
 
 template <class T>
-size_t Launcher<T>::scratch_bytes(const Job<T>& job, std::span<const Segment> segments) const {
-  if (fits_one_block(job, segments)) return 0;
-  size_t partials = 0;
-  for_each_launch(segments, queue,
-                  [&](std::span<const Segment>, int blocks) { partials += blocks; });
-  return partials * sizeof(Totals<kStatsChannels>);
-}
-
-template <class T>
 void Launcher<T>::sum(const Job<T>& job, bool stats, std::span<const Segment> segments,
-                      const Results& results, void* scratch) const {
-  (stats ? sum_channels<kStatsChannels, T> : sum_channels<1, T>)(job, segments, results, scratch,
+                      const Results& results, const Allocate& allocate) const {
+  (stats ? sum_channels<kStatsChannels, T> : sum_channels<1, T>)(job, segments, results, allocate,
                                                                  queue);
 }
 

@@ -1,6 +1,8 @@
 // The CUDA entry points. They enqueue work on a stream and never wait for it.
 #pragma once
 
+#include <functional>
+
 #include "core/totals.h"
 
 namespace fgan::cuda {
@@ -10,6 +12,9 @@ struct Queue {
   int multiprocessors;
 };
 
+// Gives scratch memory on the device. It is called at most once, and not for small inputs.
+using Allocate = std::function<void*(size_t bytes)>;
+
 template <class T>
 struct Launcher {
   Queue queue;
@@ -17,11 +22,8 @@ struct Launcher {
   // out = upstream weight term^(order)(logits) / divisor, for each segment.
   void map(const Job<T>& job, int order, std::span<const Segment> segments) const;
 
-  // The device memory that sum() needs; none when one block does all the work.
-  size_t scratch_bytes(const Job<T>& job, std::span<const Segment> segments) const;
-
   void sum(const Job<T>& job, bool stats, std::span<const Segment> segments, const Results& results,
-           void* scratch) const;
+           const Allocate& allocate) const;
 };
 
 }  // namespace fgan::cuda

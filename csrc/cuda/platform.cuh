@@ -1,7 +1,8 @@
-// All that the kernels need from CUDA beyond thread indices, barriers and shuffles. The tests
-// replace this file to run the same kernels on the CPU.
+// All that the kernels need from CUDA beyond thread indices, barriers, shuffles and copies.
+// The tests replace this file to run the same kernels on the CPU.
 #pragma once
 
+#include <cuda_pipeline_primitives.h>
 #include <cuda_runtime.h>
 
 #include <stdexcept>
@@ -12,16 +13,29 @@
 
 namespace fgan::cuda {
 
+inline void check(cudaError_t error) {
+  if (error == cudaSuccess) return;
+  const bool unbuilt =
+      error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction;
+  throw std::runtime_error(std::string("fgan_ops could not launch a CUDA kernel: ") +
+                           cudaGetErrorString(error) +
+                           (unbuilt ? ". Reinstall with this GPU in TORCH_CUDA_ARCH_LIST." : ""));
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), int blocks, int threads, void* stream,
             const Arguments&... arguments) {
   kernel<<<blocks, threads, 0, static_cast<cudaStream_t>(stream)>>>(arguments...);
-  if (const cudaError_t error = cudaGetLastError(); error != cudaSuccess) {
-    const bool unbuilt = error == cudaErrorNoKernelImageForDevice;
-    throw std::runtime_error(std::string("fgan_ops could not launch a CUDA kernel: ") +
-                             cudaGetErrorString(error) +
-                             (unbuilt ? ". Reinstall with this GPU in TORCH_CUDA_ARCH_LIST." : ""));
-  }
+  check(cudaGetLastError());
+}
+
+// The blocks of this kernel that one multiprocessor of the current device holds at once.
+template <class Kernel>
+int resident_blocks(Kernel kernel, int threads) {
+  int blocks = 0;
+  cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, 0);
+  check(cudaGetLastError());
+  return blocks;
 }
 
 __device__ __forceinline__ void prefetch(const void* address) {

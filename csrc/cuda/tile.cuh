@@ -1,6 +1,7 @@
-// A tile is the work of one warp: two packets of four elements for each lane, laid out so that
-// every load is coalesced. Which lane holds which element depends on the index alone, so an
-// unaligned or strided view is summed in the same order as its aligned copy.
+// A tile is the work of one warp: two packets of four elements for each lane, laid out so that a
+// lane loads its logits 16 bytes at a time and the warp's loads are coalesced. Which lane holds
+// which element depends on the index and the logits' dtype alone, so an unaligned or strided view
+// is summed in the same order as its aligned copy.
 #pragma once
 
 #include "core/half.h"
@@ -11,6 +12,7 @@
 namespace fgan::cuda {
 
 inline constexpr int kWarp = 32, kPacket = 4, kPackets = 2;
+inline constexpr int kThreads = 256, kWarpsPerBlock = kThreads / kWarp;
 inline constexpr int kPerLane = kPacket * kPackets, kTile = kWarp * kPerLane;
 
 // How each dtype is stored, read and written.
@@ -53,65 +55,73 @@ __device__ __forceinline__ void visit(Dtype dtype, Visitor visitor) {
   }
 }
 
-template <class Stored>
-struct alignas(sizeof(Stored) * kPacket < 16 ? sizeof(Stored) * kPacket : 16) Packet {
-  Stored element[kPacket];
+// The packets of half logits lie side by side. Wider ones lie half a tile apart.
+struct Layout {
+  bool adjacent;
+
+  FGAN_INLINE static constexpr Layout for_logits_of(int bytes) { return {bytes == 2}; }
+
+  // Where a lane's first element lies in the tile, and its element `slot` from there.
+  FGAN_INLINE constexpr int start(int lane) const { return lane * (adjacent ? kPerLane : kPacket); }
+  FGAN_INLINE constexpr int step(int slot) const {
+    return slot / kPacket * (adjacent ? kPacket : kWarp * kPacket) + slot % kPacket;
+  }
 };
 
-// Where a lane's element `slot` lies, counted from its first.
-FGAN_INLINE constexpr int step(int slot) {
-  return slot / kPacket * kWarp * kPacket + slot % kPacket;
-}
+template <int Bytes>
+using Word =
+    std::conditional_t<(Bytes >= 16), uint4, std::conditional_t<Bytes == 8, uint2, unsigned>>;
 
-// A lane's elements as they are stored, moved by whole packets.
+// A lane's elements as they are stored, moved by the widest words that the layout allows.
 template <class Codec>
 struct Packets {
   using Stored = typename Codec::Stored;
-  Packet<Stored> packet[kPackets];
+  Stored element[kPerLane];
 
-  __device__ __forceinline__ static bool fit(const void* data) {
-    return reinterpret_cast<uintptr_t>(data) % alignof(Packet<Stored>) == 0;
+  __device__ __forceinline__ static bool fit(const void* data, Layout layout) {
+    const unsigned bytes = sizeof(Stored) * (layout.adjacent ? kPerLane : kPacket);
+    return (reinterpret_cast<uintptr_t>(data) & ((bytes < 16 ? bytes : 16) - 1)) == 0;
   }
 
-  // Starts the whole tile on its way to the L2 cache; `first` is this lane's first element.
-  __device__ __forceinline__ static void request(const Stored* first) {
-    prefetch(first + threadIdx.x % kWarp * (kPerLane - kPacket));
-  }
-
-  __device__ __forceinline__ void load(const Stored* first) {
-    FGAN_UNROLL(kPackets)
-    for (int p = 0; p < kPackets; ++p) {
-      packet[p] = *reinterpret_cast<const Packet<Stored>*>(first + step(p * kPacket));
+  // move(slot, a word to hold it and the slots after it)
+  template <class Move>
+  __device__ __forceinline__ static void for_each_word(Layout layout, Move move) {
+    const auto by = [&]<class W>(W word) {
+      FGAN_UNROLL(kPerLane)
+      for (int slot = 0; slot < kPerLane; slot += sizeof(W) / sizeof(Stored)) move(slot, word);
+    };
+    if (sizeof(Stored) < 4 && layout.adjacent) {
+      by(Word<sizeof(Stored) * kPerLane>{});
+    } else {
+      by(Word<sizeof(Stored) * kPacket>{});
     }
   }
 
-  __device__ __forceinline__ void store(Stored* first) const {
-    FGAN_UNROLL(kPackets)
-    for (int p = 0; p < kPackets; ++p) {
+  __device__ __forceinline__ void load(const Stored* first, Layout layout) {
+    for_each_word(layout, [&]<class W>(int slot, W word) {
+      word = *reinterpret_cast<const W*>(first + layout.step(slot));
+      memcpy(element + slot, &word, sizeof(W));
+    });
+  }
+
+  __device__ __forceinline__ void store(Stored* first, Layout layout) const {
+    for_each_word(layout, [&]<class W>(int slot, W word) {
+      memcpy(&word, element + slot, sizeof(W));
       // Through an intrinsic, since nvcc splits an ordinary store into elements.
-      using Word = std::conditional_t<sizeof(Stored) == 2, uint2, uint4>;
-      struct Words {
-        Word word[sizeof(Packet<Stored>) / sizeof(Word)];
-      };
-      Word* to = reinterpret_cast<Word*>(first + step(p * kPacket));
-      for (const Word word : reinterpret<Words>(packet[p]).word) __stwb(to++, word);
-    }
-  }
-
-  __device__ __forceinline__ Stored& operator[](int slot) {
-    return packet[slot / kPacket].element[slot % kPacket];
+      __stwb(reinterpret_cast<W*>(first + layout.step(slot)), word);
+    });
   }
 
   template <class T>
   __device__ __forceinline__ void decode(T (&x)[kPerLane]) {
     FGAN_UNROLL(kPerLane)
-    for (int i = 0; i < kPerLane; ++i) x[i] = T(Codec::decode((*this)[i]));
+    for (int i = 0; i < kPerLane; ++i) x[i] = T(Codec::decode(element[i]));
   }
 
   template <class T>
   __device__ __forceinline__ void encode(const T (&y)[kPerLane]) {
     FGAN_UNROLL(kPerLane)
-    for (int i = 0; i < kPerLane; ++i) (*this)[i] = Codec::encode(y[i]);
+    for (int i = 0; i < kPerLane; ++i) element[i] = Codec::encode(y[i]);
   }
 };
 
@@ -136,15 +146,18 @@ __device__ __forceinline__ T read(const Operand& operand, int64_t offset) {
 // One lane's share of a tile.
 struct Lane {
   const Segment& segment;
+  Layout layout;
   int64_t first;  // the index of its first element
   int remaining;  // elements from there to the end of the segment, at most kTile
 
   __device__ __forceinline__ Lane(const Segment& of, int64_t tile)
-      : segment(of), first(tile * kTile + int(threadIdx.x % kWarp) * kPacket) {
+      : segment(of),
+        layout(Layout::for_logits_of(size_of(of.logits.dtype))),
+        first(tile * kTile + layout.start(threadIdx.x % kWarp)) {
     remaining = int(segment.size - first < kTile ? segment.size - first : kTile);
   }
 
-  __device__ __forceinline__ bool holds(int slot) const { return step(slot) < remaining; }
+  __device__ __forceinline__ bool holds(int slot) const { return layout.step(slot) < remaining; }
   __device__ __forceinline__ bool full() const { return holds(kPerLane - 1); }
 
   // Slots past the end are zero. `ahead` is the distance to the warp's next tile, which is
@@ -156,10 +169,13 @@ struct Lane {
     if (operand.access == Access::kDense && full()) {
       visit(operand.dtype, [&]<class Codec>(Codec) {
         const auto* data = static_cast<const typename Codec::Stored*>(operand.data) + first;
-        if (!Packets<Codec>::fit(data)) return;
+        if (!Packets<Codec>::fit(data, layout)) return;
         Packets<Codec> packets;
-        packets.load(data);
-        if (first + ahead + kTile <= segment.size) packets.request(data + ahead);
+        packets.load(data, layout);
+        const int lane = threadIdx.x % kWarp;
+        if (first + ahead + kTile <= segment.size) {
+          prefetch(data + ahead + (lane * kPerLane - layout.start(lane)));
+        }
         packets.decode(x);
         done = true;
       });
@@ -173,15 +189,15 @@ struct Lane {
       using Stored = typename Codec::Stored;
       if constexpr (sizeof(Stored) > 1 && sizeof(Stored) <= sizeof(T)) {
         Stored* data = static_cast<Stored*>(segment.out) + first;
-        if (full() && Packets<Codec>::fit(data)) {
+        if (full() && Packets<Codec>::fit(data, layout)) {
           Packets<Codec> packets;
           packets.encode(y);
-          return packets.store(data);
+          return packets.store(data, layout);
         }
 
         FGAN_UNROLL(1)
         for (int i = 0; i < kPerLane && holds(i); ++i) {
-          data[step(i)] = Codec::encode(y[0]);
+          data[layout.step(i)] = Codec::encode(y[0]);
           shift_in(y, y[0]);
         }
       }
@@ -198,7 +214,7 @@ struct Lane {
       FGAN_UNROLL(1)
       for (int slot = packet; slot < packet + kPacket; ++slot) {
         if (position.run == 0 && holds(slot))
-          position = locate(segment, operand, first + step(slot));
+          position = locate(segment, operand, first + layout.step(slot));
         shift_in(offsets, position.offset);
         position = {position.offset + operand.strides[0], position.run - 1};
       }
@@ -206,7 +222,8 @@ struct Lane {
         const auto* data = static_cast<const typename Codec::Stored*>(operand.data);
         FGAN_UNROLL(kPacket)
         for (int i = 0; i < kPacket; ++i) {
-          shift_in(x, step(packet) + i < remaining ? T(Codec::decode(data[offsets[i]])) : T(0));
+          shift_in(x,
+                   layout.step(packet) + i < remaining ? T(Codec::decode(data[offsets[i]])) : T(0));
         }
       });
     }

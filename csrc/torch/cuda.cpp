@@ -32,15 +32,15 @@ class Cuda {
   }
 
   void sum(Call& call, TensorList scalars) const {
-    const auto segments = call.describe({});
+    // Torch's allocator is ordered by stream and aware of graphs, so this may be freed at once.
+    Tensor scratch;
+    const auto allocate = [&](size_t bytes) {
+      scratch = at::empty({int64_t(bytes)}, at::device(device_).dtype(at::kByte));
+      return scratch.mutable_data_ptr();
+    };
     call.with_job([&]<class T>(const Job<T>& job) {
-      const cuda::Launcher<T> launcher{queue_};
-      // Torch's allocator is ordered by stream and aware of graphs, so this may be freed at once.
-      const int64_t bytes = int64_t(launcher.scratch_bytes(job, segments));
-      const Tensor scratch =
-          bytes ? at::empty({bytes}, at::device(device_).dtype(at::kByte)) : Tensor();
-      launcher.sum(job, scalars.size() > 1, segments, call.results(scalars),
-                   bytes ? scratch.mutable_data_ptr() : nullptr);
+      cuda::Launcher<T>{queue_}.sum(job, scalars.size() > 1, call.describe({}),
+                                    call.results(scalars), allocate);
     });
   }
 

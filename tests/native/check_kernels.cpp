@@ -149,10 +149,8 @@ struct OnCpu {
     }
   }
 
-  size_t scratch_bytes(const Job<T>&, std::span<const Segment>) const { return 0; }
-
   void sum(const Job<T>& job, bool stats, std::span<const Segment> segments, const Results& results,
-           void*) const {
+           const cuda::Allocate&) const {
     const auto run = [&](auto totals) {
       for (Segment segment : segments) {
         segment.out = nullptr;
@@ -193,9 +191,9 @@ class Case {
   }
 
   bool is_small() const {
-    int64_t elements = 0;
-    for (const Segment& segment : segments_) elements += segment.size;
-    return segments_.size() <= 16 && elements <= 16384;
+    int64_t tiles = 0;
+    for (const Segment& segment : segments_) tiles += Partition{segment.size, 256}.tiles();
+    return tiles <= 16;
   }
 
   template <class Device>
@@ -238,7 +236,7 @@ class Case {
                                                          : 0;
       for (int64_t i = 0; i < segments_[s].size; ++i) {
         const double factor =
-            in.weight.at(i, shape) * in.upstream.at(i, shape) / segments_[s].divisor;
+            in.weight.at(i, shape) * in.upstream.at(i, shape) / segments_[s].divisor.exact;
         const double exact = factor * term(s, order_, i);
         const double allowed = (rounding + kTolerance) * std::abs(exact) +
                                kTolerance * std::abs(factor) +
@@ -255,8 +253,11 @@ class Case {
     const size_t real = inputs_.size() / 2;
     Results results{{}, Dtype::kFloat64, {double(real), double(inputs_.size() - real)}};
     for (int c = 0; c < kStatsChannels; ++c) results.data[c] = &found[c];
-    std::vector<char> scratch(device.scratch_bytes(job_, segments_));
-    device.sum(job_, stats_, segments_, results, scratch.data());
+    std::vector<char> scratch;
+    device.sum(job_, stats_, segments_, results, [&](size_t bytes) {
+      scratch.resize(bytes);
+      return scratch.data();
+    });
 
     for (size_t s = 0; s < inputs_.size(); ++s) {
       Input& in = inputs_[s];
@@ -266,14 +267,14 @@ class Case {
         const double v = in.logits.at(i, in.logits.sizes);
         const double y = in.weight.at(i, in.logits.sizes) * term(s, 0, i);
         terms += y, logits += v, correct += (v > job_.threshold) != side;
-        scale += (std::abs(y) + 1) / segments_[s].divisor;
+        scale += (std::abs(y) + 1) / segments_[s].divisor.exact;
       }
-      exact[0] += (stats_ ? -terms : terms) / segments_[s].divisor;
-      exact[kRealAccuracy + side] += correct / segments_[s].divisor;
-      exact[kRealLogit + side] += logits / segments_[s].divisor;
+      exact[0] += (stats_ ? -terms : terms) / segments_[s].divisor.exact;
+      exact[kRealAccuracy + side] += correct / segments_[s].divisor.exact;
+      exact[kRealLogit + side] += logits / segments_[s].divisor.exact;
     }
     for (int c = 0; c < (stats_ ? int(kStatsChannels) : 1); ++c) {
-      const double wanted = double(exact[c]) / (c ? results.tensors[(c - 1) % 2] : 1);
+      const double wanted = double(exact[c]) / (c ? results.tensors[(c - 1) % 2].exact : 1);
       expect(std::isnan(wanted) ? std::isnan(found[c])
                                 : std::abs(found[c] - wanted) <= kTolerance / 4 * scale,
              "a sum differs");

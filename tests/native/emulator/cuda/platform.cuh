@@ -6,6 +6,8 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <deque>
 #include <functional>
 #include <vector>
 
@@ -50,6 +52,14 @@ inline Barrier of_block, of_warp[kMaxThreads / kWarp];
 inline double exchanged[kMaxThreads];
 inline std::function<void()> body;
 
+// Each thread's asynchronous copies, by group. They land as late as CUDA allows.
+struct Copy {
+  uint4* to;
+  const uint4* from;
+};
+inline std::vector<Copy> open_copies[kMaxThreads];
+inline std::deque<std::vector<Copy>> copy_groups[kMaxThreads];
+
 inline void require(bool condition, const char* fault) {
   if (!condition) std::fprintf(stderr, "%s\n", fault), std::abort();
 }
@@ -68,6 +78,7 @@ inline void run_block() {
     fibres[t].uc_stack = {&stacks[size_t(t) * kStackBytes], 0, kStackBytes};
     fibres[t].uc_link = &scheduler;
     done[t] = false;
+    copy_groups[t].clear();
     makecontext(&fibres[t], [] { body(), done[threadIdx.x] = true, ++finished, ++progress; }, 0);
   }
   for (finished = 0; finished < threads;) {
@@ -86,13 +97,31 @@ inline void __syncthreads() {
   emulator::wait(emulator::of_block, emulator::threads);
 }
 
-inline double __shfl_down_sync(unsigned mask, double value, int distance) {
+inline void __pipeline_memcpy_async(uint4* to, const void* from, size_t bytes) {
+  emulator::require(bytes == sizeof(uint4), "only copies of 16 bytes are emulated");
+  memset(to, 0xff, bytes);
+  emulator::open_copies[threadIdx.x].push_back({to, static_cast<const uint4*>(from)});
+}
+
+inline void __pipeline_commit() {
+  emulator::copy_groups[threadIdx.x].emplace_back().swap(emulator::open_copies[threadIdx.x]);
+}
+
+inline void __pipeline_wait_prior(size_t pending) {
+  for (auto& groups = emulator::copy_groups[threadIdx.x]; groups.size() > pending;
+       groups.pop_front()) {
+    for (const emulator::Copy& copy : groups.front()) *copy.to = *copy.from;
+  }
+}
+
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, int distance) {
   using namespace emulator;
   require(mask == ~0u, "only whole warps are emulated");
   const int self = int(threadIdx.x);
   exchanged[self] = value;
   wait(of_warp[self / kWarp], kWarp);
-  const double received = self % kWarp + distance < kWarp ? exchanged[self + distance] : value;
+  const T received = self % kWarp + distance < kWarp ? T(exchanged[self + distance]) : value;
   wait(of_warp[self / kWarp], kWarp);
   return received;
 }
@@ -108,6 +137,11 @@ void launch(void (*kernel)(Parameters...), int blocks, int threads, void*,
   emulator::body = [&] { kernel(arguments...); };
   gridDim.x = blocks;
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x) emulator::run_block();
+}
+
+template <class Kernel>
+int resident_blocks(Kernel, int) {
+  return 2;
 }
 
 // A real read, so that the address sanitizer sees it.
