@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fgan_ops import conjugate_loss, generator_loss
+from fgan_train import default_device
 from fgan_train.data import open_source
 from fgan_train.pictures import image_grid
 
@@ -21,7 +22,7 @@ parser.add_argument("--out", default="digits.png")
 options = parser.parse_args()
 
 torch.manual_seed(0)
-device = "cuda" if torch.cuda.is_available() else "cpu"
+device = default_device()  # the GPU if one works, else the CPU
 source = open_source(options.mnist)
 images = 2 * source.read(range(len(source))).flatten(1).to(device) - 1
 
@@ -39,7 +40,7 @@ generator_adam = torch.optim.Adam(generator.parameters(), 5e-4, (0.5, 0.999), fu
 critic_adam = torch.optim.Adam(critic.parameters(), 5e-4, (0.5, 0.999), fused=True)
 
 for epoch in range(1, options.epochs + 1):
-    for rows in torch.randperm(len(images)).split(100):
+    for rows in torch.randperm(len(images), device=device).split(100):
         real = images[rows]
         fake = generator(torch.randn(100, 64, device=device))
 

@@ -2,6 +2,7 @@
 
 from . import networks
 from .base import BaseTrainer
+from .devices import default_device
 from .distances import energy_distance, mmd, two_sample_test
 from .estimation import Estimate, estimate_divergence
 from .information import mutual_information
@@ -19,6 +20,7 @@ __all__ = [
     "Trainer",
     "TrainingDiverged",
     "VAETrainer",
+    "default_device",
     "energy_distance",
     "estimate_divergence",
     "log_density_ratio",

@@ -14,10 +14,11 @@ from torch.nn.parallel import DistributedDataParallel
 from . import loop
 from .batches import Data, Position
 from .checks import require_choice, require_positive
+from .devices import resolve_device, to_device
 from .folder import RunFolder
-from .graphs import GraphedStep, Metrics
+from .graphs import Metrics, StepGraphs
 from .randomness import seeded
-from .ranks import Ranks, resolve_device
+from .ranks import Ranks
 
 Objective = Callable[[], tuple[Tensor, Metrics]]
 SAMPLING_BATCH = 256
@@ -33,7 +34,7 @@ class BaseTrainer(ABC):
         lr, betas: Adam's. `optimizers` holds one for each network.
         clip: the largest gradient norm of a network; None for no clipping.
         average: the decay of `averaged`, the moving average of the generator; 0 for none.
-        device: by default the GPU if there is one.
+        device: by default the GPU if one works.
         autocast: run the networks in bfloat16. Weights and losses keep their precision.
         compile: run the networks through `torch.compile`.
         cuda_graph: replay each step as one CUDA graph.
@@ -76,7 +77,7 @@ class BaseTrainer(ABC):
         self.averaged = _copy(self.generator).eval().requires_grad_(False)
         self.dtype = next(self.networks.parameters()).dtype
         self.optimizers = {
-            name: torch.optim.Adam(net.parameters(), lr, betas, fused=True, capturable=cuda_graph)
+            name: torch.optim.Adam(net.parameters(), lr, betas, fused=True)
             for name, net in networks.items()
         }
         self.steps = 0
@@ -86,7 +87,7 @@ class BaseTrainer(ABC):
         self._averaged_steps = torch.zeros((), device=self.device)
         self._compiled: dict[nn.Module, Callable[..., Any]] = {}
         self._parallel: dict[tuple[str, ...], DistributedDataParallel] = {}
-        self._graphs: dict[Hashable, GraphedStep] = {}
+        self._graphs: StepGraphs | None = None
 
     def step(
         self, real: Tensor, labels: Tensor | None = None, latents: Tensor | None = None
@@ -98,8 +99,8 @@ class BaseTrainer(ABC):
         real = torch.as_tensor(real)
         if not real.is_floating_point():
             raise TypeError(f"samples must be floating point, not {real.dtype}; scale them first")
-        real = self._on_device(real.detach()).to(self.dtype)
-        latents = None if latents is None else self._on_device(latents).to(self.dtype)
+        real = to_device(real.detach(), self.device).to(self.dtype)
+        latents = None if latents is None else to_device(latents, self.device).to(self.dtype)
         inputs = real, self._checked_labels(labels, len(real)), latents
         with (
             torch.enable_grad(),
@@ -107,10 +108,9 @@ class BaseTrainer(ABC):
             seeded("step", self.seed, self.steps, self.ranks.rank, device=self.device),
         ):
             if self.cuda_graph:
-                kind = (self._variant(), *(None if x is None else x.shape for x in inputs))
-                if kind not in self._graphs:
-                    self._graphs[kind] = GraphedStep(self._step)
-                metrics = self._graphs[kind](*inputs)
+                self._graphs = self._graphs or StepGraphs()
+                optimizers = self.optimizers.values()
+                metrics = self._graphs.run(self._step, self._variant(), inputs, optimizers)
             else:
                 metrics = self._step(*inputs)
         self.steps += 1
@@ -173,11 +173,10 @@ class BaseTrainer(ABC):
         self._averaged_steps.copy_(state["averaged_steps"])
         for name, adam in self.optimizers.items():
             adam.load_state_dict(copy.deepcopy(state["optimizers"][name]))
-            adam.param_groups[0]["capturable"] = self.cuda_graph
         self.steps, self.position = state["steps"], Position(*state["position"])
         for count in self._skipped_in_a_row.values():
             count.zero_()
-        self._graphs.clear()  # They point at the optimisers' old state.
+        self._graphs = None  # They point at the optimisers' old state.
 
     def skipped_in_a_row(self) -> int:
         """The most updates that a network has missed since its last. Waits for the device."""
@@ -282,10 +281,7 @@ class BaseTrainer(ABC):
             return None
         if labels is None or len(labels) != count:
             raise ValueError(f"a conditional model needs a label for each of its {count} samples")
-        return self._on_device(torch.as_tensor(labels))
-
-    def _on_device(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=self.device.type == "cuda")
+        return to_device(torch.as_tensor(labels), self.device)
 
 
 class _Phase(nn.Module):

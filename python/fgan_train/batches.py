@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
 
+from .devices import to_device
 from .randomness import derive_seed, seeded
 
 Data = Tensor | np.ndarray | tuple[Tensor, Tensor] | Dataset[Any] | DataLoader[Any]
@@ -68,7 +69,7 @@ def _dataset_epoch(
         rows = batches[index]
         with seeded("transforms", *key, rank, index):
             if type(dataset) is TensorDataset:
-                batch = dataset[rows]
+                batch = tuple(part[to_device(rows, part.device)] for part in dataset.tensors)
             elif hasattr(dataset, "__getitems__"):
                 batch = default_collate(dataset.__getitems__(rows.tolist()))
             else:

@@ -12,6 +12,8 @@ from torch.nn.functional import relu, softplus
 
 import fgan_ops
 
+from .devices import default_device
+
 Function = Callable[[Tensor], Tensor]
 
 
@@ -159,7 +161,7 @@ def _quick_cell(name: str, size: int, device: str) -> str:
 
 def print_quick_table(device: str | None = None, sizes: Sequence[int] = (64, 8192, 2**20)) -> None:
     """Forward plus backward of every critic loss, in about half a minute."""
-    device = device or str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    device = device or str(default_device())
     torch.manual_seed(0)
     print(f"Critic loss, forward plus backward, float32 on {device}. Times in microseconds.\n")
     print(f"{'logits a side':<16}" + "".join(f"{size:>25,}" for size in sizes))

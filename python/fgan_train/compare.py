@@ -10,10 +10,10 @@ from torch import Tensor
 import fgan_ops
 
 from .data import Source, open_source
+from .devices import resolve_device
 from .distances import energy_distance, mmd, two_sample_test
 from .encoding import BYTE_RANGE, UNIT_RANGES
 from .estimation import estimate_from_ratio
-from .ranks import resolve_device
 from .ratio import fit_ratio
 
 DIVERGENCES = (

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from .devices import to_device
 
 FOLDS = 5
 FEWEST_SAMPLES = 20
@@ -39,7 +40,7 @@ def draw(rows: Tensor, count: int) -> Tensor:
         return rows
     stride = len(rows) // count
     places = torch.arange(count) * stride + torch.randint(stride, (count,))
-    return rows[(places + torch.randint(len(rows), ())) % len(rows)]
+    return rows[to_device((places + torch.randint(len(rows), ())) % len(rows), rows.device)]
 
 
 def fit_with_early_stopping(
@@ -50,8 +51,8 @@ def fit_with_early_stopping(
 ) -> nn.Module:
     """The moving average of `critic` at its best on the validation rows, the start included."""
     optimizer = torch.optim.Adam(critic.train().parameters(), lr, fused=True)
-    average = AveragedModel(critic, multi_avg_fn=get_ema_multi_avg_fn(0.9)).eval()
-    best, best_check = copy.deepcopy(average.module), 0
+    average = copy.deepcopy(critic).eval()
+    best, best_check = copy.deepcopy(average), 0
     with torch.no_grad():
         best_loss = validation_loss(best).nan_to_num(torch.inf)
     for check in range(1, MOST_STEPS // STEPS_PER_CHECK + 1):
@@ -62,12 +63,21 @@ def fit_with_early_stopping(
             nn.utils.clip_grad_norm_(critic.parameters(), 1.0)
             optimizer.step()
             if step % 5 == 0:
-                average.update_parameters(critic)
+                _follow(average, critic, 1.0 if (check, step) == (1, 5) else 0.1)
         with torch.no_grad():
-            loss = validation_loss(average.module)
+            loss = validation_loss(average)
         if loss < best_loss:
             best_check = check if loss < best_loss - LEAST_GAIN else best_check
-            best, best_loss = copy.deepcopy(average.module), loss
+            best, best_loss = copy.deepcopy(average), loss
         if check - best_check >= PATIENCE:
             break
     return best.requires_grad_(False)
+
+
+@torch.no_grad()
+def _follow(average: nn.Module, critic: nn.Module, weight: float) -> None:
+    """torch's `AveragedModel` copies its count to the device each time, and so waits for it."""
+    for mean, parameter in zip(average.parameters(), critic.parameters(), strict=True):
+        mean.lerp_(parameter, weight)
+    for kept, buffer in zip(average.buffers(), critic.buffers(), strict=True):
+        kept.copy_(buffer)

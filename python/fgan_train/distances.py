@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, Protocol
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .checks import Samples, as_two_sets, require_choice, require_positive
+from .devices import to_device
 from .pairwise import squared_distance_blocks
 
 MEDIAN_POINTS = 2048
@@ -121,13 +123,19 @@ def median_distance(*sets: Tensor) -> Tensor:
     """
     pooled = torch.cat(sets)
     if len(pooled) > MEDIAN_POINTS:
-        order = torch.randperm(len(pooled), generator=torch.Generator().manual_seed(0))
-        pooled = pooled[order[:MEDIAN_POINTS]]
+        pooled = pooled[_median_rows(len(pooled), pooled.device)]
     distances = torch.pdist(pooled.double())
     middle = (len(distances) + 1) // 2, len(distances) // 2 + 1
     median = torch.stack([distances.kthvalue(k).values for k in middle]).mean()
     apart = (distances.sum() / distances.count_nonzero()).nan_to_num(1.0)
     return median.where(median > 0, apart)
+
+
+@cache
+def _median_rows(count: int, device: torch.device) -> Tensor:
+    """Kept on the device for good, since a CUDA graph can neither copy them there nor own them."""
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+    return to_device(order[:MEDIAN_POINTS].clone(), device)
 
 
 def _gaussian_kernel(x: Tensor, y: Tensor, bandwidth: float | None) -> GaussianKernel:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .data import Source
+from .modes import plain_modes
 from .pairwise import nearest
 from .parzen import parzen_score
 from .runs import load_run
@@ -53,6 +54,7 @@ def evaluate_run(
     return result
 
 
+@plain_modes()
 def class_shares(samples: Tensor, source: Source) -> dict[str, float]:
     """The share of samples whose nearest neighbour in `source` is of each class."""
     flat = samples.flatten(1)

@@ -1,43 +1,88 @@
-"""Replays a whole training step as one CUDA graph: small networks are bound by launches."""
+"""Replays whole training steps as CUDA graphs: small networks are bound by launches."""
 
-from collections.abc import Callable
+import gc
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 Metrics = dict[str, Tensor]
+Inputs = tuple[Tensor | None, ...]
 WARM_UP_STEPS = 3
 
 
-class GraphedStep:
-    """Calls `step` eagerly a few times, which allocates the optimisers' state, then captures it.
+class _Captured(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: Inputs
+    metrics: Metrics
 
-    `step` must launch the same work on every call, and its inputs must keep their shapes.
+
+class StepGraphs:
+    """Runs each kind of step eagerly a few times, which allocates its state, then captures it.
+
+    The graphs share one memory pool: none reads what another has left there.
     """
 
-    def __init__(self, step: Callable[..., Metrics]) -> None:
-        self._step = step
-        self._calls = 0
+    def __init__(self) -> None:
         self._stream = torch.cuda.Stream()
-        self._graph = torch.cuda.CUDAGraph()
+        self._constants: list[dict[str, Any]] = []
 
-    def __call__(self, *inputs: Tensor | None) -> Metrics:
-        self._calls += 1
-        if self._calls <= WARM_UP_STEPS:
+    def run(
+        self,
+        step: Callable[..., Metrics],
+        variant: Hashable,
+        inputs: Inputs,
+        optimizers: Iterable[Optimizer],
+    ) -> Metrics:
+        """`step` must launch the same work whenever `variant` and the inputs' shapes are equal."""
+        groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        # A graph reads its learning rates from memory, but has the other settings built in.
+        constants = [{**group, "lr": None, "params": id(group["params"])} for group in groups]
+        if constants != self._constants:
+            self._start_again(constants, groups[0]["params"][0].device)
+        kind = (variant, *(None if tensor is None else tensor.shape for tensor in inputs))
+        self._calls[kind] += 1
+        if self._calls[kind] <= WARM_UP_STEPS:
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):
-                metrics = self._step(*inputs)
+                metrics = step(*inputs)
             torch.cuda.current_stream().wait_stream(self._stream)
             return metrics
-        if self._calls == WARM_UP_STEPS + 1:
-            self._inputs = [None if tensor is None else tensor.clone() for tensor in inputs]
+        for rate, group in zip(self._rates, groups, strict=True):
+            rate.fill_(group["lr"])
+        if kind not in self._captured:
+            self._captured[kind] = self._capture(step, inputs, groups)
+        captured = self._captured[kind]
+        for place, tensor in zip(captured.inputs, inputs, strict=True):
+            if place is not None and tensor is not None:
+                place.copy_(tensor)
+        captured.graph.replay()
+        return {name: value.clone() for name, value in captured.metrics.items()}
+
+    def _start_again(self, constants: list[dict[str, Any]], device: torch.device) -> None:
+        self._constants = constants
+        self._rates = [torch.zeros((), dtype=torch.float32, device=device) for _ in constants]
+        self._calls: Counter[Hashable] = Counter()
+        self._captured: dict[Hashable, _Captured] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def _capture(
+        self, step: Callable[..., Metrics], inputs: Inputs, groups: list[dict[str, Any]]
+    ) -> _Captured:
+        inputs = tuple(None if tensor is None else tensor.clone() for tensor in inputs)
+        graph = torch.cuda.CUDAGraph()
+        gc.collect()  # Freeing another trainer's graph in the middle would spoil the capture.
+        settings = [dict(group) for group in groups]
+        try:
+            for group, rate in zip(groups, self._rates, strict=True):
+                group.update(lr=rate, capturable=True)
             # A loader's pinning thread may call CUDA during the capture.
-            with torch.cuda.graph(
-                self._graph, stream=self._stream, capture_error_mode="thread_local"
-            ):
-                self._metrics = self._step(*self._inputs)
-        for captured, tensor in zip(self._inputs, inputs, strict=True):
-            if captured is not None and tensor is not None:
-                captured.copy_(tensor)
-        self._graph.replay()
-        return {name: value.clone() for name, value in self._metrics.items()}
+            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+                return _Captured(graph, inputs, step(*inputs))
+        finally:
+            for group, before in zip(groups, settings, strict=True):
+                group.clear()
+                group.update(before)

@@ -9,25 +9,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 
-def resolve_device(device: str | torch.device | None) -> torch.device:
-    """The device asked for, else this process's GPU if there is one, else the CPU."""
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(device)
-    except RuntimeError:
-        raise ValueError(f"unknown device {device!r}; use cpu, cuda or cuda:N") from None
-    if device.type == "cpu":
-        return device
-    if device.type != "cuda":
-        raise ValueError(f"training runs on cpu and cuda devices, not on {device}")
-    index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-    if index >= torch.cuda.device_count():
-        raise ValueError(f"no device cuda:{index}: torch sees {torch.cuda.device_count()} GPUs")
-    torch.cuda.init()
-    return torch.device("cuda", index)
-
-
 class Ranks:
     """Joins the process group that `torchrun` describes, unless the caller already has."""
 

@@ -13,7 +13,7 @@ import fgan_ops
 from .checks import Samples, as_rows, as_two_sets, require_one_layout
 from .crossfit import FEWEST_SAMPLES, LEARNING_RATE, Split, draw, fit_with_early_stopping, splits
 from .features import Views, correction_network, has_full_covariance, inverse_root
-from .modes import no_autocast, plain_modes
+from .modes import full_precision, plain_modes
 from .randomness import seeded
 
 BATCH = 256
@@ -34,7 +34,7 @@ class LogDensityRatio(nn.Module):
         self.prepare, self.critics = prepare, nn.ModuleList(critics)
         self.example, self.shape = nn.Buffer(torch.zeros_like(like[:1])), shape
 
-    @no_autocast()
+    @full_precision()
     def forward(self, samples: Samples) -> Tensor:
         rows = as_rows("samples", samples, at_least=1)
         if rows.shape[1] != self.example.shape[1]:

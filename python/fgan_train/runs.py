@@ -15,11 +15,11 @@ from . import networks, pictures, storage
 from .base import BaseTrainer
 from .checks import require_choice
 from .data import Source, open_source
+from .devices import resolve_device
 from .encoding import Encoding
 from .images import ImageFolder
 from .methods import DistanceTrainer, VAETrainer
 from .randomness import seeded
-from .ranks import resolve_device
 from .settings import ADVERSARIAL_SETTINGS, Settings, option_name
 from .storage import RUN_CONFIG
 from .trainer import Trainer

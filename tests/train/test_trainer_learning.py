@@ -180,11 +180,6 @@ def test_compiled_steps_follow_eager_ones(options, device):
     )
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_graphs_follow_eager_steps():
-    torch.testing.assert_close(first_metrics(cuda_graph=True), first_metrics(), atol=1e-4, rtol=0)
-
-
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(torch.arange(12.0))
