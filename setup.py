@@ -147,6 +147,7 @@ setup(
         "numpy>=1.26",
         "filelock>=3.12",
         "pillow>=10.1",
+        "rich>=13",
         "tqdm>=4.66",
         "typer>=0.12",
     ],

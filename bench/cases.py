@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import fgan_ops
-from fgan_train.benchmark import EAGER_LOSSES, widened, with_backward
+from fgan_train.experiments.benchmark import EAGER_LOSSES, widened, with_backward
 
 Step = Callable[[], list[Tensor]]
 Route = Callable[..., Any]

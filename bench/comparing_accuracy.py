@@ -16,8 +16,8 @@ from torch import distributions as laws
 from torch.distributions import Distribution
 
 import fgan_ops
-from fgan_train.estimation import activation_at, conjugate_at, estimate_from_ratio
-from fgan_train.ratio import fit_ratio
+from fgan_train.measures.density_ratio import fit_ratio
+from fgan_train.measures.divergence import activation_at, conjugate_at, estimate_from_ratio
 
 SAMPLES = 20_000
 TARGETED = ("kl", "js", "hellinger")

@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 
 import fgan_ops
-from fgan_train.benchmark import EAGER_LOSSES, check_agreement, time_interleaved, with_backward
+from fgan_train.experiments.benchmark import (
+    EAGER_LOSSES,
+    check_agreement,
+    time_interleaved,
+    with_backward,
+)
 
 
 def compare(batch: int, width: int, device: str) -> dict[str, float]:

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss, soft
 
 import fgan_ops
 from cases import Cell, Route
-from fgan_train.benchmark import EAGER_LOSSES, jeffrey_root, widened
+from fgan_train.experiments.benchmark import EAGER_LOSSES, jeffrey_root, widened
 
 Function = Callable[[Tensor], Tensor]
 BUILTIN: dict[str, Any] = {"gan": binary_cross_entropy_with_logits, "least_squares": mse_loss}

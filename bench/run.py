@@ -21,7 +21,7 @@ import cases
 import fgan_ops
 import peers
 from cases import SUITES, Cell
-from fgan_train.benchmark import EAGER_LOSSES, check_agreement, time_interleaved
+from fgan_train.experiments.benchmark import EAGER_LOSSES, check_agreement, time_interleaved
 from report import meets_target, summary, variant
 
 

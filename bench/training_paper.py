@@ -16,7 +16,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from fgan_train import mixture
+from fgan_train.experiments import mixture
 
 TABLE_4 = ("kl", "reverse_kl", "pearson", "neyman", "hellinger", "jeffrey", "js", "gan")
 CAPTION = 16

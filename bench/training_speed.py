@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fgan_train import Trainer, networks, parzen_log_likelihood
-from fgan_train.benchmark import time_interleaved
+from fgan_train.experiments.benchmark import time_interleaved
 
 BATCH = 64
 CYCLE = 4  # Steps from one penalty to the next.

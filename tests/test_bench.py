@@ -5,7 +5,7 @@ import pytest
 import cases
 import peers
 import report
-from fgan_train.benchmark import EAGER_LOSSES, check_agreement
+from fgan_train.experiments.benchmark import EAGER_LOSSES, check_agreement
 
 
 @pytest.mark.parametrize("loss", EAGER_LOSSES)

@@ -10,7 +10,7 @@ import torch
 
 import fgan_ops
 from fgan_ops import _build, _extension
-from fgan_train.benchmark import EAGER_LOSSES, check_agreement, print_quick_table
+from fgan_train.experiments.benchmark import EAGER_LOSSES, check_agreement, print_quick_table
 from support import ROOT, kernel_derivatives, run_python
 
 BUILT = Path(_build.__file__).parent
@@ -65,7 +65,8 @@ def test_without_cuda_kernels_only_rocm_takes_the_plain_formulas(monkeypatch):
 
 def test_the_quick_table_checks_and_lists_every_loss(capsys, device, monkeypatch):
     monkeypatch.setattr(
-        "fgan_train.benchmark.time_interleaved", lambda steps, **_: {"fused": 1e-6, "eager": 3e-6}
+        "fgan_train.experiments.benchmark.time_interleaved",
+        lambda steps, **_: {"fused": 1e-6, "eager": 3e-6},
     )
     print_quick_table(device, sizes=[1000])
     rows = [line.split() for line in capsys.readouterr().out.splitlines()[4:]]

@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from .storage import atomic_write
+from ._common.files import atomic_write
 
 PANEL = 360
 COLOURS = {"data": "#1f77b4", "samples": "#d95f02"}

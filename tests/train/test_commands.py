@@ -16,9 +16,11 @@ import torch
 from PIL import Image
 
 import fgan_ops
-from fgan_train import evaluation, images, parzen_log_likelihood
-from fgan_train.data import open_source, read_idx
-from fgan_train.evaluation import class_shares
+from fgan_train import parzen_log_likelihood
+from fgan_train.cli import evaluate
+from fgan_train.cli.evaluate import class_shares
+from fgan_train.data import image_folders, open_source
+from fgan_train.data.idx import read_idx
 
 EXAMPLES = Path(__file__).parents[2] / "python" / "examples"
 
@@ -103,7 +105,7 @@ def test_evaluate_scores_the_test_images(fgan, idx_folder):
 
 def test_evaluate_draws_real_images_of_every_class_from_sorted_files(fgan, idx_folder, monkeypatch):
     fgan("train", idx_folder, "--out", "run", "--steps", 1, "--width", 8)
-    monkeypatch.setattr(evaluation, "SAMPLES", 90)
+    monkeypatch.setattr(evaluate, "SAMPLES", 90)
     source = open_source(idx_folder)
     mixed = parzen_log_likelihood(source.read(range(90)), source.held_out.read(range(60)))
     for path in idx_folder.glob("train-*"):
@@ -165,7 +167,7 @@ def test_options_on_photos(fgan, photos, options):
 
 
 def test_a_broken_image_in_a_streamed_folder_is_named_after_saving(fgan, photos, monkeypatch):
-    monkeypatch.setattr(images, "MEMORY_LIMIT", 0)
+    monkeypatch.setattr(image_folders, "MEMORY_LIMIT", 0)
     broken = photos / "night/7.jpg"
     broken.write_bytes(broken.read_bytes()[:-60])
     command = ["train", photos, "--out", "run", "--steps", 15, "--width", 4, "--batch-size", 2]

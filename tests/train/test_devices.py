@@ -13,15 +13,15 @@ from fgan_train import (
     DistanceTrainer,
     Trainer,
     VAETrainer,
-    crossfit,
     default_device,
-    devices,
     networks,
     parzen_log_likelihood,
 )
-from fgan_train.batches import Position, stream_batches
-from fgan_train.distances import median_distance
-from fgan_train.graphs import StepGraphs
+from fgan_train._common import devices
+from fgan_train.measures import cross_fitting
+from fgan_train.measures.distances import median_distance
+from fgan_train.training.batches import Position, stream_batches
+from fgan_train.training.cuda_graphs import StepGraphs
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -69,7 +69,7 @@ def test_indices_are_on_the_device_of_their_data():
     rows = torch.empty(3000, 2, device="meta")
     with Indices():
         next(stream_batches(rows, Position(), batch_size=8, seed=0))
-        crossfit.draw(rows, 8)
+        cross_fitting.draw(rows, 8)
         with mock.patch("torch.pdist", return_value=torch.ones(3)):
             median_distance(rows)
     assert places == ["meta"] * 3
@@ -197,7 +197,7 @@ def test_cuda_steps_never_wait(place):
         for step in range(6):
             with no_waiting() if step else nullcontext():
                 metrics = trainer.step(next(batches)[0][0])
-                crossfit.draw(rows, 8)
+                cross_fitting.draw(rows, 8)
         assert metrics["skipped"] == 0
 
 

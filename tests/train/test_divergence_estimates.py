@@ -16,8 +16,8 @@ from fgan_train import (
     mutual_information,
     parzen_log_likelihood,
 )
-from fgan_train.estimation import estimate_from_ratio
-from fgan_train.ratio import FittedRatio, fit_ratio
+from fgan_train.measures.density_ratio import FittedRatio, fit_ratio
+from fgan_train.measures.divergence import estimate_from_ratio
 
 # Between N(0.8, 1) and N(0, 1).
 SHIFT = 0.8

@@ -8,8 +8,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from fgan_train import images
-from fgan_train.data import open_source
+from fgan_train.data import image_folders, open_source
 
 RAMP = np.add.outer(np.arange(16) * 12, np.arange(16) * 3).astype(np.uint8)
 
@@ -73,7 +72,7 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("fits_in_memory", [True, False])
 def test_every_form_reads_as_the_same_picture(folder, fits_in_memory, monkeypatch):
-    monkeypatch.setattr(images, "MEMORY_LIMIT", 2**30 * fits_in_memory)
+    monkeypatch.setattr(image_folders, "MEMORY_LIMIT", 2**30 * fits_in_memory)
     source = open_source(folder)
     source.stored.preload()
     assert (source.stored._decoded is not None) == fits_in_memory
@@ -87,12 +86,14 @@ def test_every_exif_orientation(orientation, tmp_path):
     exif[0x0112] = orientation
     Image.fromarray(RAMP).save(tmp_path / "x.png", exif=exif)
     expected = ImageOps.exif_transpose(Image.open(tmp_path / "x.png"))
-    np.testing.assert_array_equal(images.read_image(tmp_path / "x.png", (1, 16, 16))[0], expected)
+    np.testing.assert_array_equal(
+        image_folders.read_image(tmp_path / "x.png", (1, 16, 16))[0], expected
+    )
 
 
 def test_a_transparent_grey_of_16_bits_is_white(tmp_path):
     Image.fromarray(RAMP.astype(np.uint16) * 257).save(tmp_path / "x.png", transparency=12 * 257)
-    pixels = images.read_image(tmp_path / "x.png", (1, 16, 16))[0]
+    pixels = image_folders.read_image(tmp_path / "x.png", (1, 16, 16))[0]
     np.testing.assert_array_equal(pixels, np.where(RAMP == 12, 255, RAMP))
 
 

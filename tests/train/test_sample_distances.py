@@ -10,8 +10,9 @@ from scipy.spatial.distance import cdist, pdist
 from scipy.special import logsumexp
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fgan_train import energy_distance, mmd, pairwise, parzen_log_likelihood, two_sample_test
-from fgan_train.parzen import parzen_score
+from fgan_train import energy_distance, mmd, parzen_log_likelihood, two_sample_test
+from fgan_train.measures import pairwise
+from fgan_train.measures.parzen import parzen_score
 
 
 @pytest.fixture

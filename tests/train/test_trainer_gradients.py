@@ -9,7 +9,7 @@ from torch import nn
 
 import fgan_ops
 from fgan_train import Trainer
-from fgan_train.penalties import gradient_penalty
+from fgan_train.training.penalties import gradient_penalty
 
 LOSSES = [*fgan_ops.DIVERGENCES, "alpha:0.5", "weighted_js:0.3"]
 # h(u) = u^2 f''(u)

@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import fgan_ops
-from fgan_train import DistanceTrainer, Trainer, VAETrainer, energy_distance, mixture, networks
-from fgan_train.batches import Position, stream_batches
+from fgan_train import DistanceTrainer, Trainer, VAETrainer, energy_distance, networks
+from fgan_train.experiments import mixture
+from fgan_train.training.batches import Position, stream_batches
 
 
 def blob(count=2000):

@@ -14,7 +14,8 @@ from filelock import FileLock
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from fgan_train import Trainer, TrainingDiverged, storage
+from fgan_train import Trainer, TrainingDiverged
+from fgan_train.training.checkpoints import load_checkpoint
 
 DATA = torch.linspace(-1, 1, 100).view(50, 2)
 
@@ -146,7 +147,7 @@ def test_unreadable_checkpoints_are_named(write, message, tmp_path):
     make_trainer().fit(DATA, 1, out=tmp_path)
     write(tmp_path / "checkpoint.pt")
     with pytest.raises(ValueError, match=message):
-        storage.load_checkpoint(tmp_path / "checkpoint.pt")
+        load_checkpoint(tmp_path / "checkpoint.pt")
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])

@@ -1,0 +1,1 @@
+"""What every other part uses: argument checks, seeding, devices, precision and files."""

@@ -1,0 +1,12 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[Path, Argument(help="A folder of idx files or of images, or a .npy file.")]
+RunFolder = Annotated[Path, Argument(help="A folder that fgan train wrote.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU that works.")]
+Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

@@ -1,0 +1,137 @@
+"""A run of `fgan train` as its run.json describes it: its networks, data and samples."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from .. import networks, pictures
+from .._common.checks import require_choice
+from .._common.files import CHECKPOINT, RUN_CONFIG, atomic_write
+from .._common.seeding import seeded
+from ..data.encoding import Encoding
+from ..data.sources import Source, open_source
+from ..training.adversarial import Trainer
+from ..training.base_trainer import BaseTrainer
+from ..training.checkpoints import FORMAT_VERSION, load_checkpoint, require_version
+from ..training.distance import DistanceTrainer
+from ..training.vae import VAETrainer
+from .settings import Settings
+
+
+@dataclass
+class Run:
+    """What `run.json` holds."""
+
+    settings: Settings
+    encoding: Encoding
+    classes: list[str] = field(default_factory=list)
+    from_array: bool = False
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        path = folder / RUN_CONFIG
+        if not path.is_file():
+            raise FileNotFoundError(f"{folder} is not a run of fgan train: it has no {RUN_CONFIG}")
+        try:
+            saved = json.loads(path.read_bytes())
+            require_version(path, saved.pop("format_version"))
+            return cls(
+                Settings(**saved.pop("settings")), Encoding(**saved.pop("encoding")), **saved
+            )
+        except (json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from error
+
+    def write(self, folder: Path) -> None:
+        saved = {"format_version": FORMAT_VERSION, **asdict(self)}
+        with atomic_write(folder / RUN_CONFIG) as file:
+            # A class folder's name need not be valid UTF-8.
+            text = json.dumps(saved, indent=1, ensure_ascii=False)
+            file.write(text.encode(errors="backslashreplace"))
+
+    def open_data(self, path: Path) -> Source:
+        """`path`, encoded as this run's own data was."""
+        shape = self.encoding.shape
+        source = open_source(path, image_shape=shape if self.encoding.is_image else None)
+        if source.encoding.shape != shape:
+            raise ValueError(
+                f"the run's samples have shape {shape}, those of {path} {source.encoding.shape}"
+            )
+        own, found = self.encoding, source.encoding
+        if self.from_array and source.is_array and found.stored_shape == own.stored_shape:
+            if own.is_image and not own.scale[0] / 8 <= found.scale[0] <= 8 * own.scale[0]:
+                raise ValueError(
+                    f"the run's pixels span a range of {own.scale[0]:g}, "
+                    f"and those of {path} {found.scale[0]:g}; scale them alike"
+                )
+            source.encoding = own
+        elif not own.is_image:
+            source.encoding = own
+        return source
+
+    def build(self, **options: Any) -> BaseTrainer:
+        """A new trainer. `options` are those that do not change the result's meaning."""
+        settings, image = self.settings, self.encoding.is_image
+        with seeded("networks", settings.seed):
+            generator, critic = self._networks()
+        options["average"] = 0.9995
+        if settings.method == "vae":
+            options["likelihood"] = "bernoulli" if image else "gaussian"
+            return VAETrainer(generator, critic, **settings.options_of(VAETrainer), **options)
+        options["prior"] = "uniform" if image else "normal"
+        if settings.method == "fgan":
+            return Trainer(generator, critic, **settings.options_of(Trainer), **options)
+        options["distance"] = settings.method
+        return DistanceTrainer(generator, **settings.options_of(DistanceTrainer), **options)
+
+    def _networks(self) -> tuple[nn.Module, nn.Module]:
+        """The generator, and the critic or the VAE's encoder."""
+        shape, image, classes = self.encoding.shape, self.encoding.is_image, len(self.classes)
+        latent, width = self.settings.latent, self.settings.width
+        outputs = 2 * latent if self.settings.method == "vae" else 1
+        if self.settings.network == "dcgan":
+            # An encoder and a Lipschitz critic must be functions of one sample.
+            batch_norm = outputs == 1 and self.settings.penalty != "wgan_gp"
+            return (
+                networks.dcgan_generator(shape, latent, width, classes=classes),
+                networks.dcgan_critic(
+                    shape, width, classes=classes, outputs=outputs, batch_norm=batch_norm
+                ),
+            )
+        widths = (max(1, width // 2), width) if image else (width, width)
+        activation = nn.ELU if image else nn.LeakyReLU
+        return (
+            networks.mlp_generator(shape, latent, widths, classes=classes, image=image),
+            networks.mlp_critic(
+                shape, (width, width), classes=classes, outputs=outputs, activation=activation
+            ),
+        )
+
+    def draw(
+        self, trainer: BaseTrainer, count: int, seed: int = 0, label: str | None = None
+    ) -> Tensor:
+        """Encoded samples. Those of a conditional run take its classes in turn, or `label`."""
+        labels = torch.arange(count) % len(self.classes) if self.classes else None
+        if label is not None:
+            if not self.classes:
+                raise ValueError("--label needs a run that was trained with --conditional")
+            require_choice("--label", label, self.classes)
+            labels = torch.full((count,), self.classes.index(label))
+        return trainer.sample(count, labels, seed=seed)
+
+    def picture(self, samples: Tensor, data: Tensor | None = None) -> Image.Image:
+        if self.encoding.is_image:
+            by_class = 1 < len(self.classes) <= 20 and len(samples) >= len(self.classes) ** 2
+            return pictures.image_grid(samples, len(self.classes) if by_class else None)
+        return pictures.scatter({**({} if data is None else {"data": data}), "samples": samples})
+
+
+def load_run(folder: Path, device: str | None = None) -> tuple[Run, BaseTrainer]:
+    run = Run.read(folder)
+    trainer = run.build(device=device)
+    trainer.load_state_dict(load_checkpoint(folder / CHECKPOINT))
+    return run, trainer

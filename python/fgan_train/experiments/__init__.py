@@ -1,0 +1,1 @@
+"""Fixed set-ups with known answers, for the commands and for bench/."""

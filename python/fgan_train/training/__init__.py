@@ -1,0 +1,1 @@
+"""The trainers, and what keeps their runs safe."""
