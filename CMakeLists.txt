@@ -18,7 +18,7 @@ include_directories(csrc)
 # Contraction stays off, here and under nvcc: see csrc/core/number.h.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
 
-add_library(fgan_core OBJECT csrc/core/catalogue.cpp csrc/core/segment.cpp)
+add_library(fgan_core OBJECT csrc/core/catalogue.cpp csrc/core/recipe.cpp csrc/core/segment.cpp)
 set(FGAN_KERNELS fgan_core)
 
 # GCC interleaves independent chains of arithmetic only when asked to, which gains a third.
@@ -59,7 +59,7 @@ endif()
 # is the copy in torch's include folder, which is the one that libtorch_python was built with.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(fgan_torch OBJECT csrc/torch/autograd.cpp csrc/torch/module.cpp csrc/torch/call.cpp
-            csrc/torch/cpu.cpp csrc/torch/ops.cpp)
+            csrc/torch/cpu.cpp csrc/torch/ops.cpp csrc/torch/pairwise.cpp csrc/torch/tables.cpp)
 target_include_directories(fgan_torch SYSTEM PRIVATE "${FGAN_TORCH_DIR}/include"
                            "${FGAN_TORCH_DIR}/include/torch/csrc/api/include")
 target_link_libraries(fgan_torch PRIVATE Python::Module)

@@ -6,7 +6,7 @@ from pkgutil import extend_path
 # the installed copy.
 __path__ = extend_path(__path__, __name__)
 
-from . import _batching, _plain  # noqa: F401  (they register kernels)
+from . import _batching, _exported, _plain  # noqa: F401  (they register kernels)
 from ._extension import build_info
 from .divergences import DIVERGENCES, Divergence, alpha, get_divergence, weighted_js
 from .losses import (
@@ -19,6 +19,7 @@ from .losses import (
     log_ratio,
 )
 from .module import GANLoss
+from .pairwise import pairwise_loss
 
 __all__ = [
     "DIVERGENCES",
@@ -34,5 +35,6 @@ __all__ = [
     "generator_loss",
     "get_divergence",
     "log_ratio",
+    "pairwise_loss",
     "weighted_js",
 ]

@@ -12,31 +12,28 @@ from torch import Tensor
 
 from . import reference
 from ._extension import _C, require_kernels_for
-from .divergences import get_divergence
+from ._term import Term, unpack
 
 
-class Spec(NamedTuple):
-    """The arguments that choose the term, as in the ops' schemas."""
+class Arguments(NamedTuple):
+    """As in the ops' schemas. The last four belong to `terms_of` alone."""
 
-    divergence: str
-    role: str
+    names: str
+    numbers: Sequence[float]
+    live: Tensor | None
+    logits: list[Tensor]
+    weights: list[Tensor | None]
+    labels: list[Tensor | None]
     real_count: int
-    mean: bool = True
-    real_label: float = 1.0
-    fake_label: float = 0.0
-    critic: str = ""
+    mean: bool
+    upstream: Sequence[Tensor] = ()
+    order: int = 0
+    label_order: int = 0
+    narrow: bool = False
 
-    def term(self, index: int) -> reference.Function:
-        loss = get_divergence(self.divergence)
-        if self.role == "critic":
-            label = self.real_label if index < self.real_count else self.fake_label
-            return reference.critic_term(loss.name, loss.parameter, label)
-        if field := {"activation": "a", "conjugate": "b", "log_ratio": "d"}.get(self.role):
-            return getattr(reference.formulas(loss.name, loss.parameter), field)
-        trained = get_divergence(self.critic or loss)
-        critic = None if trained == loss else reference.formulas(trained.name, trained.parameter)
-        mode = loss.default_mode if self.role == "generator" else self.role
-        return reference.generator_term(loss.name, loss.parameter, mode, critic)
+    @property
+    def term(self) -> Term:
+        return self.names, self.numbers, self.live
 
 
 def term_dtype(*tensors: Tensor) -> torch.dtype:
@@ -63,60 +60,66 @@ def sum_over_tensors(tensors: Sequence[Tensor], mean: bool, kept: int = 0) -> Te
     return sum(map(reduce, tensors[1:]), reduce(tensors[0])).to(term_dtype(*tensors))
 
 
-def stats_from_terms(
-    logits: list[Tensor], terms: list[Tensor], divergence: str, real_count: int, kept: int = 0
-) -> list[Tensor]:
+def stats_from_terms(call: Arguments, terms: list[Tensor], kept: int = 0) -> list[Tensor]:
     objective = -sum_over_tensors(terms, True, kept)
-    loss = _C.describe(divergence)
+    _, loss, critic, _ = unpack(call.term)
+    name, parameter = (critic or loss).name, (critic or loss).parameter
+    # A formula's logit is the log ratio, as that of `gan` is.
+    scale = _C.describe(*(("gan", 0) if isinstance(parameter, str) else (name, parameter or 0)))
 
     def above(x: Tensor) -> Tensor:
         if x.dtype == torch.float64:
-            return x > loss["threshold"]
-        return x.float() > loss["float32_threshold"]
+            return x > scale["threshold"]
+        return x.float() > scale["float32_threshold"]
 
     def average(tensors: list[Tensor]) -> Tensor:
         if not tensors:
             return torch.full_like(objective, math.nan)
         return sum_over_tensors([x.to(objective.dtype) for x in tensors], True, kept) / len(tensors)
 
-    real, fake = logits[:real_count], logits[real_count:]
+    real, fake = call.logits[: call.real_count], call.logits[call.real_count :]
     accuracies = [average([above(x) for x in real]), average([~above(x) for x in fake])]
     return [objective, *accuracies, average(real), average(fake)]
 
 
-def _terms(
-    logits: list[Tensor],
-    weights: list[Tensor | None],
-    upstream: list[Tensor],
-    order: int,
-    narrow: bool,
-    *arguments: Any,
-) -> list[Tensor]:
-    spec = Spec(*arguments)
-    require_kernels_for(logits[0])
+def _terms(call: Arguments) -> list[Tensor]:
+    require_kernels_for(call.logits[0])
+    role, loss, critic, numbers = unpack(call.term)
+    own = loss.name, loss.parameter
+    scale = critic and reference.formulas(critic.name, critic.parameter)
     results = []
-    for i, v in enumerate(logits):
-        y = reference.derivative(spec.term(i), _widest(v), order)
-        y = y * (upstream[i].to(y.dtype) if upstream else 1)
-        if spec.mean:
+    for i, v in enumerate(call.logits):
+        wide = _widest(v)
+        if call.labels and (label := call.labels[i]) is not None:
+            y = reference.derivative_under_labels(
+                *own, scale, wide, label.detach().to(wide.dtype), call.order, call.label_order
+            )
+        else:
+            term = reference.term(role, *own, scale, numbers[i >= call.real_count])
+            y = reference.derivative(term, wide, call.order)
+        y = y * (call.upstream[i].to(y.dtype) if call.upstream else 1)
+        if call.mean:
             y = y / v.numel()
-        if weights and (weight := weights[i]) is not None:
+        if call.weights and (weight := call.weights[i]) is not None:
             y = torch.where(weight == 0, 0, y * weight.to(y.dtype))
-        results.append(y.to(v.dtype if narrow else term_dtype(v)))
+        results.append(y.to(v.dtype if call.narrow else term_dtype(v)))
     return results
 
 
-def _total(logits: list[Tensor], weights: list[Tensor | None], *arguments: Any) -> Tensor:
-    spec = Spec(*arguments)
-    terms = _terms(logits, weights, [], 0, False, *spec._replace(mean=False))
-    return sum_over_tensors(terms, spec.mean)
+def _total(call: Arguments) -> Tensor:
+    return sum_over_tensors(_terms(call._replace(mean=False)), call.mean)
 
 
-def _stats(logits: list[Tensor], divergence: str, real_count: int) -> list[Tensor]:
-    terms = _terms(logits, [], [], 0, False, divergence, "critic", real_count, False)
-    return stats_from_terms(logits, terms, divergence, real_count)
+def _stats(call: Arguments) -> list[Tensor]:
+    return stats_from_terms(call, _terms(call._replace(mean=False)))
 
 
 _library = torch.library.Library("fgan_ops", "IMPL")
-for _name, _kernel in {"plain_total": _total, "plain_terms": _terms, "plain_stats": _stats}.items():
-    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
+_KERNELS: dict[str, Any] = {"total": _total, "terms": _terms, "stats": _stats}
+for _name, _kernel in _KERNELS.items():
+    for _overload in ("", ".live"):
+        _library.impl(
+            f"plain_{_name}_of{_overload}",
+            lambda *given, kernel=_kernel: kernel(Arguments(*given)),
+            "CompositeExplicitAutograd",
+        )

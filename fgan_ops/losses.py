@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
-import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function
 from torch.utils._pytree import _register_namedtuple
 
-from ._extension import _C
-from .divergences import Divergence, Mode, number, spell
+from ._plain import term_dtype
+from ._term import Named, Term, as_data, choose, op
+from .divergences import Mode, number
 
 Tensors = list[Tensor] | tuple[Tensor, ...]
 Side = Tensor | Tensors
-Weight = Tensor | Sequence[Tensor | None] | None
+Weight = float | Tensor | Sequence[float | Tensor | None] | None
+Label = float | Tensor | Tensors
 Reduced = Literal["mean", "sum"]
-_NUMBERS = (int, float)
 
 
 class CriticStats(NamedTuple):
@@ -33,9 +31,16 @@ class CriticStats(NamedTuple):
 _register_namedtuple(CriticStats, serialized_type_name="fgan_ops.CriticStats")
 
 
-def _ops(tensors: list[Any]) -> Any:
-    """The ops by their quickest route, unless a tracer or a subclass has to see the call."""
-    return torch.ops.fgan_ops if is_dynamo_compiling() or has_torch_function(tensors) else _C
+def _run(
+    name: str, term: Term, logits: list[Tensor], weights: list[Any], labels: list[Any], *rest: Any
+) -> Any:
+    tensors = logits + weights + labels
+    for x in tensors:
+        if type(x) is not Tensor and hasattr(x, "device_mesh"):
+            from . import _sharded  # importing DTensor takes a second
+
+            return _sharded.run(name, *term, logits, weights, labels, *rest)
+    return op(name, term, tensors)(*term, logits, weights, labels, *rest)
 
 
 def _tensors(side: Side | None, argument: str) -> list[Tensor]:
@@ -52,21 +57,38 @@ def _tensors(side: Side | None, argument: str) -> list[Tensor]:
     return list(items)
 
 
-def _weights(weight: Weight, side: Side | None, count: int, argument: str) -> list[Tensor | None]:
-    if weight is None:
-        return [None] * count
+def _companions(given: Any, side: Side | None, logits: list[Tensor], argument: str) -> list[Any]:
+    """The weight or label of each tensor of one side, as a tensor or None."""
+    if given is None:
+        return [None] * len(logits)
     if side is None:
         raise ValueError(f"{argument} was given without its logits")
-    if isinstance(side, Tensor):
-        if isinstance(weight, Tensor):
-            return [weight]
-        raise TypeError(f"{argument} must be a bool or float tensor, got {type(weight).__name__}")
-    if not isinstance(weight, (list, tuple)):
-        raise TypeError(f"{argument} must be a list, like its logits, got {type(weight).__name__}")
-    if len(weight) != count:
-        raise ValueError(f"{argument} has {len(weight)} entries for {count} tensors of logits")
-    _tensors([item for item in weight if item is not None], argument)
-    return list(weight)
+    if isinstance(given, Tensor):
+        if isinstance(side, Tensor):
+            return [given]
+        raise TypeError(f"{argument} must be a list, like its logits, got a tensor")
+    items = [given] * len(logits)
+    if isinstance(given, (list, tuple)) and not isinstance(side, Tensor):
+        if len(given) != len(logits):
+            raise ValueError(
+                f"{argument} has {len(given)} entries for {len(logits)} tensors of logits"
+            )
+        items = list(given)
+    return [
+        x
+        if isinstance(x, Tensor) or x is None
+        else as_data(number(x, argument, "a number or a tensor"), term_dtype(v), v.device)
+        for x, v in zip(items, logits, strict=True)
+    ]
+
+
+def _label(given: Label, side: Side | None, logits: list[Tensor], argument: str) -> tuple[float, list[Any]]:
+    """One side's label: a number, or else a tensor for each of its tensors."""
+    if isinstance(given, (Tensor, list, tuple)):
+        if not isinstance(given, Tensor) and not all([isinstance(x, Tensor) for x in given]):
+            raise TypeError(f"{argument} must be a number, a tensor or a list of tensors")
+        return 0, _companions(given, side, logits, argument)
+    return number(given, argument, "a number or a tensor"), [None] * len(logits)
 
 
 def _shaped_like(side: Side | None, results: list[Tensor]) -> Tensor | list[Tensor]:
@@ -82,57 +104,63 @@ def _check_unreduced(reduction: str) -> None:
 def conjugate_loss(
     real: Side | None,
     fake: Side | None,
-    divergence: str | Divergence = ...,
+    divergence: Named = ...,
     *,
     reduction: Reduced = ...,
     real_weight: Weight = ...,
     fake_weight: Weight = ...,
-    real_label: float = ...,
-    fake_label: float = ...,
+    real_label: Label = ...,
+    fake_label: Label = ...,
+    critic_divergence: Named | None = ...,
 ) -> Tensor: ...
 @overload
 def conjugate_loss(
     real: Tensor,
     fake: Tensor,
-    divergence: str | Divergence = ...,
+    divergence: Named = ...,
     *,
     reduction: Literal["none"],
     real_weight: Weight = ...,
     fake_weight: Weight = ...,
-    real_label: float = ...,
-    fake_label: float = ...,
+    real_label: Label = ...,
+    fake_label: Label = ...,
+    critic_divergence: Named | None = ...,
 ) -> tuple[Tensor, Tensor]: ...
 @overload
 def conjugate_loss(
     real: Side | None,
     fake: Side | None,
-    divergence: str | Divergence = ...,
+    divergence: Named = ...,
     *,
     reduction: str,
     real_weight: Weight = ...,
     fake_weight: Weight = ...,
-    real_label: float = ...,
-    fake_label: float = ...,
+    real_label: Label = ...,
+    fake_label: Label = ...,
+    critic_divergence: Named | None = ...,
 ) -> Any: ...
 def conjugate_loss(
     real: Side | None,
     fake: Side | None,
-    divergence: str | Divergence = "gan",
+    divergence: Named = "gan",
     *,
     reduction: str = "mean",
     real_weight: Weight = None,
     fake_weight: Weight = None,
-    real_label: float = 1,  # ints, as float defaults make torch.compile(dynamic=True) trace twice
-    fake_label: float = 0,
+    real_label: Label = 1,  # ints, as float defaults make torch.compile(dynamic=True) trace twice
+    fake_label: Label = 0,
+    critic_divergence: Named | None = None,
 ) -> Any:
     """The critic's loss, mean(-a(real)) + mean(b(fake)), from its raw logits.
 
     Either side may be None, or a list of tensors whose losses are added. With
     `reduction="none"` the result is shaped like the side, or is a `(real, fake)` pair.
 
-    A weight is a bool or float tensor that broadcasts to its logits; zero drops an element, and
-    the mean still divides by the element count. A label y gives y (real loss) + (1 - y) (fake
-    loss), or (v - y)^2 for `least_squares`.
+    A weight or label is a number, or a tensor that broadcasts to its logits. A zero weight drops an
+    element, and the mean still divides by the element count. A label y gives y (real loss) +
+    (1 - y) (fake loss), or (v - y)^2 for `least_squares`.
+
+    `critic_divergence` says that the logits are on that other loss's scale.
     """
     # The usual call makes no Python call that it can avoid: each costs 1% of a small loss.
     if type(real) is Tensor and type(fake) is Tensor:
@@ -141,23 +169,23 @@ def conjugate_loss(
         logits = _tensors(real, "real")
         split = len(logits)
         logits += _tensors(fake, "fake")
-    if real_weight is None and fake_weight is None:
-        weights, ops = [], _ops(logits)
-    else:
-        weights = _weights(real_weight, real, split, "real_weight")
-        weights += _weights(fake_weight, fake, len(logits) - split, "fake_weight")
-        ops = _ops(logits + weights)
-    name = divergence if isinstance(divergence, str) else spell(divergence)
-    if not (isinstance(real_label, _NUMBERS) and isinstance(fake_label, _NUMBERS)):
-        real_label, fake_label = number(real_label, "real_label"), number(fake_label, "fake_label")
+    weights: list[Any] = []
+    if real_weight is not None or fake_weight is not None:
+        weights = _companions(real_weight, real, logits[:split], "real_weight")
+        weights += _companions(fake_weight, fake, logits[split:], "fake_weight")
+    labels: list[Any] = []
+    numbers: Any = real_label, fake_label
+    if not ((type(real_label) is float or (type(real_label) is int and real_label == 1)) and (type(fake_label) is float or (type(fake_label) is int and fake_label == 0))):
+        of_real = _label(real_label, real, logits[:split], "real_label")
+        of_fake = _label(fake_label, fake, logits[split:], "fake_label")
+        numbers, labels = (of_real[0], of_fake[0]), of_real[1] + of_fake[1]
+    term = choose("critic", divergence, critic_divergence, *numbers)
 
     mean = reduction == "mean"
     if mean or reduction == "sum":
-        return ops.total(logits, weights, name, "critic", split, mean, real_label, fake_label, "")
+        return _run("total_of", term, logits, weights, labels, split, mean)
     _check_unreduced(reduction)
-    terms = ops.terms(
-        logits, weights, [], 0, False, name, "critic", split, False, real_label, fake_label, ""
-    )
+    terms = _run("terms_of", term, logits, weights, labels, split, False, [], 0, 0, False)
     if real is None or fake is None:
         return _shaped_like(fake if real is None else real, terms)
     return _shaped_like(real, terms[:split]), _shaped_like(fake, terms[split:])
@@ -166,39 +194,39 @@ def conjugate_loss(
 @overload
 def generator_loss(
     fake: Side,
-    divergence: str | Divergence = ...,
+    divergence: Named = ...,
     *,
     mode: Mode | None = ...,
-    critic_divergence: str | Divergence | None = ...,
+    critic_divergence: Named | None = ...,
     weight: Weight = ...,
     reduction: Reduced = ...,
 ) -> Tensor: ...
 @overload
 def generator_loss(
     fake: Tensor,
-    divergence: str | Divergence = ...,
+    divergence: Named = ...,
     *,
     mode: Mode | None = ...,
-    critic_divergence: str | Divergence | None = ...,
+    critic_divergence: Named | None = ...,
     weight: Weight = ...,
     reduction: str,
 ) -> Tensor: ...
 @overload
 def generator_loss(
     fake: Side,
-    divergence: str | Divergence = ...,
+    divergence: Named = ...,
     *,
     mode: Mode | None = ...,
-    critic_divergence: str | Divergence | None = ...,
+    critic_divergence: Named | None = ...,
     weight: Weight = ...,
     reduction: str,
 ) -> Any: ...
 def generator_loss(
     fake: Side,
-    divergence: str | Divergence = "gan",
+    divergence: Named = "gan",
     *,
     mode: Mode | None = None,
-    critic_divergence: str | Divergence | None = None,
+    critic_divergence: Named | None = None,
     weight: Weight = None,
     reduction: str = "mean",
 ) -> Any:
@@ -211,52 +239,49 @@ def generator_loss(
     result is then what `divergence`'s own optimal critic would give at the same density ratio.
     """
     logits = _tensors(fake, "fake")
-    if weight is None:
-        weights, ops = [], _ops(logits)
-    else:
-        weights = _weights(weight, fake, len(logits), "weight")
-        ops = _ops(logits + weights)
-    name = divergence if isinstance(divergence, str) else spell(divergence)
+    weights = [] if weight is None else _companions(weight, fake, logits, "weight")
     if mode not in (None, "minimax", "non_saturating"):
         raise ValueError(f"mode must be 'minimax', 'non_saturating' or None, got {mode!r}")
-    role = mode or "generator"
-    if critic_divergence == "":
-        raise ValueError("unknown critic_divergence ''; expected a name such as 'gan', or None")
-    critic = "" if critic_divergence is None else spell(critic_divergence, "critic_divergence")
+    term = choose(mode or "generator", divergence, critic_divergence)
 
     mean = reduction == "mean"
     if mean or reduction == "sum":
-        return ops.total(logits, weights, name, role, 0, mean, 1.0, 0.0, critic)
+        return _run("total_of", term, logits, weights, [], 0, mean)
     _check_unreduced(reduction)
-    terms = ops.terms(logits, weights, [], 0, False, name, role, 0, False, 1.0, 0.0, critic)
-    return _shaped_like(fake, terms)
+    return _shaped_like(fake, _run("terms_of", term, logits, weights, [], 0, False, [], 0, 0, False))
 
 
-def _elementwise(role: str, logits: Tensor, divergence: str | Divergence) -> Tensor:
+def _elementwise(term: Term, logits: Tensor) -> Tensor:
     if not isinstance(logits, Tensor):
         raise TypeError(f"logits must be a tensor, got {type(logits).__name__}")
-    tensors = [logits]
-    name = divergence if isinstance(divergence, str) else spell(divergence)
-    return _ops(tensors).terms(tensors, [], [], 0, False, name, role, 0, False, 1.0, 0.0, "")[0]
+    return _run("terms_of", term, [logits], [], [], 0, False, [], 0, 0, False)[0]
 
 
-def activation(logits: Tensor, divergence: str | Divergence = "gan") -> Tensor:
+def activation(
+    logits: Tensor, divergence: Named = "gan", *, critic_divergence: Named | None = None
+) -> Tensor:
     """a(v) = g_f(v), the output activation, elementwise."""
-    return _elementwise("activation", logits, divergence)
+    return _elementwise(choose("activation", divergence, critic_divergence), logits)
 
 
-def conjugate(logits: Tensor, divergence: str | Divergence = "gan") -> Tensor:
+def conjugate(
+    logits: Tensor, divergence: Named = "gan", *, critic_divergence: Named | None = None
+) -> Tensor:
     """b(v) = f*(g_f(v)), the conjugate of the activation, elementwise."""
-    return _elementwise("conjugate", logits, divergence)
+    return _elementwise(choose("conjugate", divergence, critic_divergence), logits)
 
 
-def log_ratio(logits: Tensor, divergence: str | Divergence = "gan") -> Tensor:
+def log_ratio(logits: Tensor, divergence: Named = "gan") -> Tensor:
     """d(v), the log p/q that an optimal critic's logits encode, elementwise."""
-    return _elementwise("log_ratio", logits, divergence)
+    return _elementwise(choose("log_ratio", divergence), logits)
 
 
 def critic_stats(
-    real: Side | None, fake: Side | None, divergence: str | Divergence = "gan"
+    real: Side | None,
+    fake: Side | None,
+    divergence: Named = "gan",
+    *,
+    critic_divergence: Named | None = None,
 ) -> CriticStats:
     """The bound F, the critic's accuracies and its mean logits, in one pass and with no host read.
 
@@ -266,4 +291,5 @@ def critic_stats(
     logits = _tensors(real, "real")
     split = len(logits)
     logits += _tensors(fake, "fake")
-    return CriticStats(*_ops(logits).stats(logits, spell(divergence), split))
+    term = choose("critic", divergence, critic_divergence)
+    return CriticStats(*_run("stats_of", term, logits, [], [], split, True))

@@ -23,9 +23,13 @@ def definitions(name):
         )
     if divergence.name == "alpha":
         k = mp.mpf(divergence.parameter)
+        if k == 0:
+            return lambda u: u - 1 - log(u), lambda v: 1 - exp(-v), lambda t: -log(1 - t)
+        if k == 1:
+            return lambda u: u * log(u) - u + 1, lambda v: v, lambda t: exp(t) - 1
         return (
             lambda u: (u**k - 1 - k * (u - 1)) / (k * (k - 1)),
-            lambda v: v if k > 1 else 1 / (1 - k) - log(1 + exp(-v)),
+            lambda v: v if k > 1 else (exp((k - 1) * v) - 1) / (k - 1),
             lambda t: (max(0, 1 + (k - 1) * t) ** (k / (k - 1)) - 1) / k,
         )
     return {
@@ -68,7 +72,7 @@ def curve(name, role):
         "js": lambda t: exp(t) / (2 - exp(t)),
         "gan": lambda t: exp(t) / (1 - exp(t)),
         "weighted_js": lambda t: (1 - p) / (exp(-t / p) - p),
-        "alpha": lambda t: (1 + (p - 1) * t) ** (1 / (p - 1)),
+        "alpha": lambda t: exp(t) if p == 1 else (1 + (p - 1) * t) ** (1 / (p - 1)),
     }.get(divergence.name)
 
     def log_ratio(v):
@@ -81,7 +85,7 @@ def derivatives(make_function, v):
     """Orders 0 to 3 by central differences. The function is made at the working precision."""
     exponent = abs(mp.frexp(v)[1])
     # Enough bits that the noise of the differences is below the smallest float64.
-    with mp.workprec(1400 + 3 * exponent + int(2 * min(abs(v), 1500))):
+    with mp.workprec(1400 + 3 * exponent + int(3 * min(abs(v), 1500))):
         function, v = make_function(), mp.mpf(v)
         h = mp.ldexp(max(1, abs(v) if abs(v) > 1500 else 1), -60 - (exponent if abs(v) < 1 else 0))
         m2, m1, y, p1, p2 = (function(v + i * h) for i in range(-2, 3))

@@ -12,9 +12,10 @@ from fgan_ops import reference
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = [f"weighted_js:{w}" for w in (0.1, 0.3, 0.5, 0.9)]
-FAMILIES += [f"alpha:{k}" for k in (-1, 0.5, 1.5, 3)]
+FAMILIES += [f"alpha:{k}" for k in (-1, 0, 0.5, 1, 1.5, 3)]
 LOSSES = [*fgan_ops.DIVERGENCES, *FAMILIES]
 WITH_RATIO = [name for name in LOSSES if fgan_ops.get_divergence(name).has_log_ratio]
+LE_CAM = "f:(u-1)^2/(u+1)"
 DTYPES = [torch.float64, torch.float32, torch.bfloat16, torch.float16]
 ROLES = {"activation": "a", "conjugate": "b", "log_ratio": "d"}
 CURVES = [
@@ -87,7 +88,7 @@ def views(draw, shape, dtype, device):
     offset = draw(st.integers(0, 7))
     generator = torch.Generator().manual_seed(draw(st.integers(0, 99)))
     storage = torch.randn(offset + reach, generator=generator)
-    storage = storage > 0 if dtype == torch.bool else storage.to(dtype)
+    storage = storage > 0 if dtype == torch.bool else (storage if dtype.is_signed else storage.abs()).to(dtype)
     return storage.to(device).as_strided(shape, strides, offset)
 
 

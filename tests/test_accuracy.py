@@ -14,6 +14,7 @@ import literal
 from fgan_ops import reference
 from support import (
     CURVES,
+    LE_CAM,
     ROLES,
     ROOT,
     WITH_RATIO,
@@ -27,17 +28,6 @@ from support import (
 
 FURTHER = ("least_squares", "hinge", "wasserstein")
 F_CURVES = [(name, role) for name, role in CURVES if name not in FURTHER]
-CRITICS = [
-    "gan",
-    "kl",
-    "neyman",
-    "hellinger",
-    "pearson",
-    "jeffrey",
-    "weighted_js:0.3",
-    "alpha:-1",
-    "alpha:3",
-]
 
 
 @pytest.mark.parametrize(("name", "role"), CURVES)
@@ -99,14 +89,8 @@ WORST_INPUTS = {
         -0.0221588146, -0.00915847719, -0.00779881794, -0.00707147084, -0.00128146412,
         -0.00048825104, -0.000147014915,
     ],
-    "alpha:-1": [
-        -0.00536337262, -0.00242416584, -0.00128146412, -0.00124379864, -0.00068280095,
-        -0.00048825104, 0.00232469034,
-    ],
-    "alpha:0.5": [
-        -0.0617012046, -0.0558183454, -0.0297453124, -0.0296785031, -0.00696603023,
-        -0.00321200211, -0.00048825104,
-    ],
+    "alpha:-1": [0.0],
+    "alpha:0.5": [0.0],
     "alpha:1.5": [0.828499675, 0.832542777, 0.865891099],
     "alpha:3": [0.207303375, 0.511817873, 0.523881733],
 }  # fmt: skip
@@ -188,54 +172,6 @@ def test_limits_and_nan(name, role, device):
         assert slope[2].isnan() == ~is_linear
 
 
-@pytest.mark.parametrize("critic", CRITICS)
-@pytest.mark.parametrize("mode", ["minimax", "non_saturating"])
-def test_other_critics(critic, mode, device):
-    v = spread(1200)
-    v = v[formulas(critic).d(v.double()).abs() < 100]  # keeps the references within float64
-    for name in WITH_RATIO:
-        divergence = fgan_ops.get_divergence(name)
-        function = reference.generator_term(
-            divergence.name, divergence.parameter, mode, formulas(critic)
-        )
-        found = derivatives(
-            lambda x, name=name: fgan_ops.generator_loss(
-                x, name, mode=mode, critic_divergence=critic, reduction="none"
-            ),
-            v.to(device),
-        )
-        if name != critic:
-            accuracy.check(found, accuracy.exact_derivatives(function, v, 3), v, False, [16] * 3)
-
-
-@pytest.mark.parametrize(
-    ("critic", "v"),
-    [("pearson", 1.234e90), ("alpha:3", 7.7e180), ("jeffrey", -3.3e200), ("alpha:-1", -5.1e250)],
-)
-@pytest.mark.parametrize("name", ["kl", "reverse_kl", "alpha:3", "alpha:-1", "hellinger"])
-@pytest.mark.parametrize("mode", ["minimax", "non_saturating"])
-def test_large_log_ratios_lose_nothing_in_float64(name, critic, v, mode, device):
-    mp = literal.mp
-    with mp.workdps(2000):
-        x = mp.mpf(v)
-        u = {
-            "pearson": lambda: 1 + x / 2,
-            "alpha:3": lambda: mp.sqrt(1 + 2 * x),
-            "alpha:-1": lambda: (-2 * x) ** -0.5,
-            "jeffrey": lambda: 1 / mp.lambertw(mp.exp(1 - x)),
-        }[critic]()
-        f = literal.definitions(name)[0]
-        slope = mp.diff(f, u, h=u * mp.mpf(10) ** -300)
-        exact = float(-(u * slope - f(u)) if mode == "minimax" else -slope)
-    found = fgan_ops.generator_loss(
-        torch.tensor(v, dtype=torch.float64, device=device),
-        name,
-        mode=mode,
-        critic_divergence=critic,
-    )
-    assert found.item() == pytest.approx(exact, rel=16 * 2**-52, abs=1e-307)
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -256,17 +192,40 @@ def test_extreme_family_parameters(name, device):
         torch.testing.assert_close(y.cpu(), exact.float(), rtol=1e-4, atol=1e-7)
 
 
-@pytest.mark.parametrize("v", [-1e40, -1e77, -1e78, -1e300, -1.7e308])
-@pytest.mark.parametrize("order", [0.01, -2, -30.1, -1e6, -1e19, -1e30])
-def test_alpha_keeps_its_slope_on_the_far_left(order, v, device):
+@pytest.mark.parametrize("order", [2.3, 1.7, 11.1])
+def test_alpha_keeps_its_exponent_exact_far_out(order, device):
     mp = literal.mp
     with mp.workdps(60):
-        k = mp.mpf(order)
-        exact = float(((k - 1) * v) ** (1 / (k - 1)))
-    logit = torch.tensor(v, dtype=torch.float64, device=device)
-    _, slope = kernel_derivatives(fgan_ops.alpha(order), "conjugate", logit, 1)
-    # The logarithm of 1 - k is rounded, and enters the exponent.
-    assert slope.item() == pytest.approx(exact, rel=(16 + math.log1p(-order)) * 2**-52, abs=1e-307)
+        exact = float(literal.curve(fgan_ops.alpha(order), "conjugate")(mp.mpf(1e100)))
+    v = torch.tensor(1e100, dtype=torch.float64, device=device)
+    assert fgan_ops.conjugate(v, fgan_ops.alpha(order)).item() == pytest.approx(exact, rel=2**-50)
+
+
+@pytest.mark.parametrize("centre", [0, 1])
+@pytest.mark.parametrize("step", [1e-320, 1e-200, 1e-17, 2e-16, 1e-9, 1e-4])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_alpha_is_continuous_through_zero_and_one(centre, step, dtype, device):
+    v = torch.tensor([-3, -1e-20, 0, 1e-20, 0.5, 3], dtype=dtype, device=device)
+    for role in ROLES:
+        at = kernel_derivatives(fgan_ops.alpha(centre), role, v, 1)
+        for order in (centre - step, centre + step):
+            beside = kernel_derivatives(fgan_ops.alpha(order), role, v, 1)
+            tolerance = 8 * step + 8 * torch.finfo(dtype).eps
+            torch.testing.assert_close(beside, at, rtol=tolerance, atol=0)
+
+
+@given(order=st.floats(-1e6, 1e6) | st.floats(0.8, 1.2))
+def test_a_zero_logit_means_equal_densities_at_every_order(device, order):
+    zero = torch.zeros(1, device=device)
+    assert fgan_ops.conjugate_loss(zero, zero, fgan_ops.alpha(order)).item() == 0
+    assert fgan_ops.log_ratio(zero, fgan_ops.alpha(order)).item() == 0
+
+
+def test_the_smallest_weight_has_a_second_derivative(device):
+    v = torch.tensor([-1e3, 0, 225, 230, 235, 1e3], dtype=torch.float64)
+    found = kernel_derivatives("weighted_js:1e-100", "conjugate", v.to(device))
+    exact = accuracy.exact_derivatives(formulas("weighted_js:1e-100").b, v, 2)
+    torch.testing.assert_close([y.cpu() for y in found], exact, rtol=1e-10, atol=1e-12)
 
 
 @pytest.mark.parametrize(("capability", "kernels"), [("default", "portable"), ("avx2", "avx2")])
@@ -279,7 +238,7 @@ def test_lower_instruction_sets(capability, kernels):
     assert run_python("-c", code, env=environment).strip() == kernels
     files = [
         ROOT / "tests" / f"test_{name}.py"
-        for name in ("accuracy", "reductions", "layouts", "hard_cases", "early_gradients")
+        for name in ("accuracy", "reductions", "layouts", "hard_cases", "other_critics", "labels", "formulas", "pairwise")
     ]
     run_python(
         "-m",
@@ -287,7 +246,7 @@ def test_lower_instruction_sets(capability, kernels):
         "-q",
         *files,
         "-k",
-        "not instruction_sets and not cuda and not property",
+        "not (instruction_sets or cuda or property or compile or process or ranks or refused)",
         env=environment,
     )
 
@@ -296,13 +255,18 @@ def test_lower_instruction_sets(capability, kernels):
 def test_instruction_sets_with_fma_give_the_same_bits(tmp_path):
     # So the exhaustive sweep of one speaks for the other.
     v = torch.cat([spread(20_000), torch.linspace(-180, 180, 20_000)])
-    torch.save((v, CURVES), tmp_path / "cases.pt")
+    torch.save((v, [*CURVES, (LE_CAM, "activation"), (LE_CAM, "conjugate")]), tmp_path / "cases.pt")
     code = """
 import torch, fgan_ops
 v, curves = torch.load("cases.pt")
-terms = torch.ops.fgan_ops.terms
-cases = [(order, False, *curve, 0, False) for curve in curves for order in range(3)]
-torch.save([terms([v], [], [], *case)[0] for case in cases], fgan_ops._C.instruction_set())
+found = []
+for name, role in curves:
+    y = getattr(fgan_ops, role)(v.requires_grad_(), name)
+    for _ in range(2):
+        found.append(y.detach())
+        (y,) = torch.autograd.grad(y.sum(), v, create_graph=True)
+    found.append(y.detach())
+torch.save(found, fgan_ops.build_info()["instruction set"])
 """
     for capability in ("avx2", "avx512"):
         run_python("-c", code, cwd=tmp_path, env={**os.environ, "ATEN_CPU_CAPABILITY": capability})

@@ -8,6 +8,7 @@ from torch.func import grad, hessian, jacfwd, jvp, vmap
 import accuracy
 from fgan_ops import conjugate, conjugate_loss, critic_stats, generator_loss
 from support import (
+    LE_CAM,
     LOSSES,
     WITH_RATIO,
     derivatives,
@@ -32,7 +33,7 @@ def fake_loss(v):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [*LOSSES, LE_CAM])
 def test_gradcheck(name, reduction, device):
     weight = torch.tensor([2.0, 0, -1], device=device)
 
@@ -52,8 +53,8 @@ def test_gradcheck(name, reduction, device):
     assert gradgradcheck(loss, inputs, check_fwd_over_rev=True, check_batched_grad=True)
 
 
-@pytest.mark.parametrize("critic", ["gan", "pearson", "jeffrey"])
-@pytest.mark.parametrize("name", WITH_RATIO)
+@pytest.mark.parametrize("critic", ["gan", "kl", "pearson", "jeffrey"])
+@pytest.mark.parametrize("name", [*WITH_RATIO, LE_CAM])
 def test_gradcheck_through_another_critic(name, critic, device):
     def gradient(v):
         return torch.autograd.grad(
@@ -141,16 +142,16 @@ def test_backward_through_nested_vmap(device):
     torch.testing.assert_close(torch.autograd.grad(found.sum(), v)[0], v.sigmoid() / 4)
 
 
-def test_weights_are_never_silently_constant(device):
-    v = torch.ones(3, device=device)
-    with pytest.raises(ValueError, match="weight requires grad"):
-        jvp(lambda w: generator_loss(v, weight=w), (v,), (v,))
-    with pytest.raises(ValueError, match="weight requires grad"):
-        grad(lambda w: generator_loss(v, weight=w))(v)
-    with pytest.raises(ValueError, match="weight requires grad"):
-        vmap(lambda w: generator_loss(v, weight=w))(
-            torch.ones(2, 3, device=device, requires_grad=True)
-        )
+def test_weights_and_labels_under_func_transforms(device):
+    v, x = torch.randn(3, device=device), torch.rand(2, 3, device=device)
+    for argument, slope in [("real_weight", (-v).exp().log1p() / 3), ("real_label", -v / 3)]:
+
+        def loss(x, argument=argument):
+            return conjugate_loss(v, None, **{argument: x})
+
+        torch.testing.assert_close(jvp(loss, (x[0],), (x[1],))[1], slope @ x[1])
+        torch.testing.assert_close(vmap(grad(loss))(x), slope.expand(2, 3))
+        torch.testing.assert_close(value_and_gradients(lambda x: vmap(loss)(x).sum(), x)[1], slope.expand(2, 3))
     with pytest.raises(ValueError, match="broadcast"):
         vmap(lambda x: generator_loss(x, weight=torch.eye(3, device=device)))(
             torch.eye(3, device=device)

@@ -41,6 +41,10 @@ def test_the_plain_names():
         ("vanilla", "gan"),
         ("LSGAN", "least_squares"),
         ("wgan", "wasserstein"),
+        ("wgan_softplus", "gan"),
+        ("wgangp", "wasserstein"),
+        ("F: (U - 1) ** 2", "f:(u-1)**2"),
+        ("alpha:-0", "alpha:0.0"),
         ("rkl", "reverse_kl"),
         ("Reverse KL", "reverse_kl"),
         ("TV", "total_variation"),
@@ -68,6 +72,12 @@ def test_divergences_are_values():
     assert {member: 1}[copy.deepcopy(member)] == 1
     with pytest.raises(dataclasses.FrozenInstanceError):
         member.parameter = 2
+
+
+def test_a_divergence_that_was_pickled_with_its_spelling_is_the_same():
+    saved = alpha(0.5)
+    vars(saved)["spelling"] = "alpha:0.5"
+    assert pickle.loads(pickle.dumps(saved)) == alpha(0.5)
 
 
 def test_unreduced_results_are_shaped_like_the_sides():
@@ -214,7 +224,9 @@ def test_module(name):
         (lambda: conjugate_loss(X, X, "kl:2"), ValueError, "unknown divergence"),
         (lambda: conjugate_loss(X, X, "alpha:0,5"), ValueError, "needs a number"),
         (lambda: conjugate_loss(X, X, 3), TypeError, "divergence must be"),
-        (lambda: alpha(1), ValueError, "use kl"),
+        (lambda: weighted_js(1e-300), ValueError, "weighted_js needs a weight.*1e-100"),
+        (lambda: conjugate_loss(X, X, real_label=10**400), ValueError, "real_label is too large"),
+        (lambda: generator_loss(X, weight=10**400), ValueError, "weight is too large"),
         (lambda: alpha(math.nan), ValueError, "finite order"),
         (lambda: alpha("2"), TypeError, "order must be a number"),
         (lambda: weighted_js(1), ValueError, "between 0 and 1"),
@@ -249,16 +261,11 @@ def test_module(name):
             "fake_weight of shape .2. does not broadcast",
         ),
         (lambda: conjugate_loss(X, X, fake_weight=X[None]), ValueError, "does not broadcast"),
-        (lambda: conjugate_loss(X, X, real_weight=X.int()), TypeError, "real_weight must be bool"),
-        (lambda: conjugate_loss(X, X, real_weight=2.0), TypeError, "real_weight must be"),
+        (lambda: conjugate_loss(X, X, real_weight=X.cfloat()), TypeError, "real_weight must be bool"),
+        (lambda: conjugate_loss(X, X, real_weight="2"), TypeError, "real_weight must be"),
         (lambda: conjugate_loss(None, X, real_weight=X), ValueError, "without its logits"),
         (lambda: conjugate_loss([X], X, real_weight=X), TypeError, "must be a list"),
         (lambda: conjugate_loss([X], X, real_weight=[X, X]), ValueError, "2 entries for 1"),
-        (
-            lambda: generator_loss(X, weight=X.clone().requires_grad_()),
-            ValueError,
-            "weight requires grad",
-        ),
         (
             lambda: conjugate_loss(X, X, real_label=1.1),
             ValueError,
@@ -269,7 +276,13 @@ def test_module(name):
             ValueError,
             "fake_label must be finite",
         ),
-        (lambda: conjugate_loss(X, X, real_label=X), TypeError, "real_label must be a number"),
+        (lambda: conjugate_loss(X, X, real_label=None), TypeError, "real_label must be a number"),
+        (lambda: conjugate_loss(X, X, real_label=X.long()), TypeError, "real_label must be bool"),
+        (lambda: conjugate_loss(X, X, fake_label=X.T), ValueError, "fake_label of shape"),
+        (lambda: conjugate_loss(X, None, fake_label=X), ValueError, "without its logits"),
+        (lambda: conjugate_loss([X], X, real_label=X), TypeError, "real_label must be a list"),
+        (lambda: conjugate_loss([X], X, real_label=[None]), TypeError, "real_label must be a"),
+        (lambda: activation(X, "tv", critic_divergence="gan"), ValueError, "has no log ratio"),
         (lambda: generator_loss(X, mode="critic"), ValueError, "mode must be"),
         (lambda: log_ratio(X, "tv"), ValueError, "'total_variation' has no log ratio"),
         (
@@ -293,9 +306,9 @@ def test_bad_input(call, error, message):
         call()
 
 
-@pytest.mark.parametrize("name", ["weighted_js:0.1", "weighted_js:0.3", "alpha:0.5", "alpha:-1"])
+@pytest.mark.parametrize("name", ["weighted_js:0.1", "weighted_js:0.3", "weighted_js:0.9"])
 def test_accuracy_is_exact_beside_a_threshold_that_float32_lacks(name, device):
-    nearest = torch.tensor(fgan_ops._C.describe(name)["threshold"])
+    nearest = torch.tensor(fgan_ops._C.describe("weighted_js", get_divergence(name).parameter)["threshold"])
     v = torch.stack([nearest.nextafter(nearest - 1), nearest, nearest.nextafter(nearest + 1)])
     expected = (fgan_ops.log_ratio(v.double(), name) > 0).float()
 

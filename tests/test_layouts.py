@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fgan_ops import conjugate, conjugate_loss, get_divergence, reference
 from support import DTYPES, LOSSES, kernel_derivatives, shapes, value_and_gradients, views
 
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 many = settings(max_examples=8 * settings().max_examples)
 
 
@@ -30,7 +31,7 @@ def sides(draw, device):
         reduced = [
             draw(st.sampled_from([n, n, 1])) for n in shape[draw(st.integers(0, len(shape))) :]
         ]
-        dtype = draw(st.sampled_from([None, torch.bool, *DTYPES]))
+        dtype = draw(st.sampled_from([None, torch.bool, *INTEGERS, *DTYPES]))
         weights.append(dtype and draw(views(reduced, dtype, device)))
     return tensors, weights
 

@@ -21,7 +21,7 @@ def compiled(real, architecture, folder):
     run("nvcc", *flags, f"-arch={architecture}", *source, cwd=folder)
     listing = run("nvdisasm", "-c", folder / "launch.cubin")
     kernels = dict(part.split(":", 1) for part in listing.split("\n.text.")[1:])
-    assert len(kernels) == 7
+    assert len(kernels) == 8
     return kernels
 
 
@@ -50,9 +50,9 @@ def test_float_kernels_use_fp64_once_a_block(floats):
         # After its one barrier, only the first warp of a block is left.
         every_thread, *first_warp = code.split("BAR.SYNC")
         assert FP64.findall(every_thread) == [], name
-        if "sum_kernel" in name:
+        if "map_kernel" not in name:
             (tail,) = first_warp
-            assert 0 < len(FP64.findall(tail)) <= (10 if "sum_kernelILi1" in name else 40), name
+            assert 0 < len(FP64.findall(tail)) <= (40 if "sum_kernelILi5" in name else 10), name
 
 
 def test_the_tight_loops_load_sixteen_bytes_asynchronously(floats):

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 
 import accuracy
+from fgan_ops import get_divergence
 from support import CURVES, ROOT, kernel_derivatives, logits, run, spread
 
 ARM_COMPILER, CLANG = "aarch64-linux-gnu-g++", "clang++-16"
@@ -47,8 +48,9 @@ def arm():
 
 def probe(command, name, role, v):
     dtype = str(v.dtype).removeprefix("torch.")
+    loss = get_divergence(name)
     result = subprocess.run(
-        [*command, dtype, name, role], input=v.numpy().tobytes(), capture_output=True, check=True
+        [*command, dtype, loss.name, str(loss.parameter or 0), role], input=v.numpy().tobytes(), capture_output=True, check=True
     )
     return list(torch.frombuffer(bytearray(result.stdout), dtype=v.dtype).view(3, -1))
 

@@ -39,9 +39,11 @@ def test_one_infinite_term_makes_the_mean_infinite(dtype, device):
     v = torch.zeros(70_000, dtype=dtype, device=device)
     v[1234] = 720
     assert conjugate_loss(None, v, "kl").item() == math.inf
-    # This one is computed in float64, where e^90 alone would be finite.
     v[1234] = 45 if dtype != torch.float64 else 360
     assert generator_loss(v, "kl", critic_divergence="hellinger").item() == -math.inf
+    # This one is computed in float64, where e^90 alone would be finite.
+    v[1234] = 91 if dtype != torch.float64 else 720
+    assert generator_loss(v, "kl", critic_divergence="jeffrey").item() == -math.inf
 
 
 @pytest.mark.parametrize("shape", [(0,), (3, 0, 2)])
@@ -81,6 +83,17 @@ def test_nothing_but_the_gradient_is_allocated():
         (gradient,) = torch.autograd.grad(loss, v)
     allocated = sum(max(event.self_cpu_memory_usage, 0) for event in trace.events())
     assert gradient.nbytes <= allocated < gradient.nbytes + 1024
+
+
+def test_forward_holds_no_gradient_whatever_came_before():
+    v, target = torch.randn(2, 100_000)
+    v.requires_grad_()
+    mask = torch.ones(100_000, dtype=torch.int64)
+    for _ in range(5):
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+            loss = conjugate_loss(v, v, real_label=target, fake_weight=mask)
+        assert max(event.cpu_memory_usage for event in trace.events()) < 1024
+        loss.backward()
 
 
 def test_subnormal_handling_is_restored():

@@ -1,17 +1,14 @@
 """The ops behave as built-in ones do under the rest of PyTorch."""
 
-import gc
 import io
 
 import pytest
 import torch
 import torch._lazy.ts_backend
-import torch.distributed as dist
 from torch import nn
 from torch._dynamo import compiled_autograd
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.testing import AotEagerAndRecordGraphs, CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
-from torch.nn.parallel import DistributedDataParallel
 
 from fgan_ops import (
     GANLoss,
@@ -23,8 +20,11 @@ from fgan_ops import (
     generator_loss,
     get_divergence,
     log_ratio,
+    pairwise_loss,
+    weighted_js,
 )
-from support import DTYPES, LOSSES, value_and_gradients
+from fgan_ops._term import choose
+from support import DTYPES, LE_CAM, LOSSES, ROOT, value_and_gradients
 
 MODULE, FAMILY_MEMBER = GANLoss("hinge"), alpha(3)
 
@@ -43,6 +43,8 @@ def everything(real, fake):
         + unreduced[1][0].sum()
         + (activation(real[:, ::2]) * log_ratio(real[:, ::2], "jeffrey")).sum()
         + critic_stats(real, fake).fake_accuracy
+        + conjugate_loss(fake, real, LE_CAM, real_label=fake.sigmoid(), fake_weight=real.square())
+        + conjugate(fake, "kl", critic_divergence="hellinger").mean()
         + MODULE(fake, True, is_disc=False)
         + conjugate_loss(real.detach(), fake, FAMILY_MEMBER, reduction="none")[1].mean()
         + conjugate_loss(real, fake, get_divergence("kl"), reduction="none")[0].mean()
@@ -65,6 +67,58 @@ def test_compile_once_for_all_sizes(function, device):
         counts.append(counter.frame_count)
     # Floats read from a module make the first call trace twice, before any code is generated.
     assert counts[1] == counts[0] <= (1 if function is plain_call else 2)
+
+
+ANNEALED = {
+    "label": lambda r, f, s, _: conjugate_loss(r * s, f, real_label=1 - s),
+    "both labels": lambda r, f, s, _: conjugate_loss(r, f, "kl", real_label=1 - s, fake_label=s),
+    "unreduced": lambda r, f, s, _: conjugate_loss(r, None, real_label=s, reduction="none").sum() + f.sum(),
+    "weight": lambda r, f, s, _: conjugate_loss(r, [f], real_weight=s, fake_weight=[2 * s]),
+    "alpha through 0 and 1": lambda r, f, s, _: conjugate_loss(r, f, alpha(4 * s - 1)),
+    "weighted_js": lambda r, f, s, _: conjugate_loss(r, f) + critic_stats(r, f, weighted_js(s)).objective,
+    "critic": lambda r, f, s, _: generator_loss([r, f], "kl", critic_divergence=alpha(s + 0.7)),
+    "made outside": lambda r, f, _, module: conjugate_loss(r, f, module.member),
+    "module": lambda r, f, _, module: module(r, True) + module(f, False),
+}
+
+
+@pytest.mark.parametrize("case", ANNEALED)
+def test_annealed_numbers_are_data_to_the_compiler(case, device):
+    counter, function, module = CompileCounterWithBackend("inductor"), ANNEALED[case], GANLoss()
+    compiled = torch.compile(function, fullgraph=True, backend=counter)
+    inputs = torch.rand(2, 5, device=device)
+    for s in [i / 16 for i in range(1, 13)]:
+        module.real_label, module.member = 1 - s, alpha(2 * s)
+        found, expected = (
+            value_and_gradients(lambda r, f, s=s, each=each: each(r, f, s, module), *inputs)
+            for each in (compiled, function)
+        )
+        torch.testing.assert_close(found, expected)
+    assert counter.frame_count <= 2
+
+
+def test_an_annealed_label_is_still_checked():
+    compiled = torch.compile(lambda s: conjugate_loss(torch.ones(2), None, real_label=s), backend="aot_eager")
+    compiled(0.1), compiled(0.2)
+    with pytest.raises(ValueError, match="real_label must be in"):
+        compiled(1.5)
+
+
+@pytest.mark.parametrize(("size", "calls_in_backward"), [(8192, 0), (8193, 1)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_small_compiled_loss_has_no_opaque_backward(size, calls_in_backward, dtype):
+    def loss(real, fake):
+        return conjugate_loss(real, fake, "js", real_label=real > 1, fake_weight=fake > 0) * 1000
+
+    backend, inputs = AotEagerAndRecordGraphs(), torch.randn(2, size).to(dtype)
+    found = value_and_gradients(torch.compile(loss, backend=backend), *inputs)
+    torch.testing.assert_close(found, value_and_gradients(loss, *inputs))
+    assert backend.bw_graphs[0].code.count("ops.fgan_ops") == calls_in_backward
+
+
+def test_compiled_func_transforms():
+    function, v = torch.vmap(torch.func.grad(plain_call)), torch.randn(2, 3, 4)
+    torch.testing.assert_close(torch.compile(function, backend="aot_eager")(*v), function(*v))
 
 
 def test_compiled_autograd(device):
@@ -106,6 +160,13 @@ def test_export(strict, device):
     )
 
 
+def test_a_program_exported_with_the_first_release_loads():
+    program = torch.export.load(ROOT / "tests" / "exported_0.1.0.pt2")
+    found = program.module()(torch.tensor([-1, 0.5, 2]), torch.tensor([0.25, -3]))
+    printed = [-1.1477, 1.0754, [-0.3723, 0.3333], 2.75, [-3.5176, -0.5024, 1.4885], 0.2547]
+    torch.testing.assert_close(found, tuple(map(torch.tensor, printed)), rtol=0, atol=5e-5)
+
+
 def test_exported_statistics_can_be_saved():
     class Stats(nn.Module):
         def forward(self, v):
@@ -126,20 +187,23 @@ def test_opcheck(layout, dtype, device):
         [torch.rand(4, device=device) > 0.5, None],
         [torch.rand((), device=device, requires_grad=True) for _ in logits],
     )
-    ops, spec = torch.ops.fgan_ops, ("gan", "critic", 1, True, 0.9, 0.0, "")
+    labels = [None, torch.rand(2, device=device, requires_grad=True)]
+    ops, term = torch.ops.fgan_ops, choose("critic", "gan", None, 0.9, 0.0)
+    live = (*term[:2], torch.tensor([0, 0, 0.8, 0], dtype=torch.float64))
     # opcheck overwrites its inputs' copies, which an expanded tensor does not allow.
     checks = ("test_faketensor", "test_autograd_registration") + (
         "test_schema",
         "test_aot_dispatch_dynamic",
     ) * (layout != "expanded")
     for op, arguments in [
-        (ops.total, (logits, weights, *spec)),
-        (ops.terms, (logits, [], [], 0, False, *spec)),
-        (ops.terms, (logits, weights, upstream, 1, True, *spec)),
-        (ops.terms, (logits, weights, upstream, 2, True, *spec)),
-        (ops.stats, (logits, "kl", 1)),
+        (ops.total_of.default, (*term, logits, weights, [], 1, True)),
+        (ops.total_of.live, (*live, logits, weights, labels, 1, True)),
+        (ops.terms_of.default, (*term, logits, [], [], 1, True, [], 0, 0, False)),
+        (ops.terms_of.default, (*term, logits, weights, labels, 1, True, upstream, 1, 0, True)),
+        (ops.terms_of.default, (*term, logits, weights, [], 1, True, upstream, 2, 0, True)),
+        (ops.stats_of.default, (*choose("critic", "kl"), logits, [], [], 1, True)),
     ]:
-        assert set(torch.library.opcheck(op.default, arguments, test_utils=checks).values()) == {
+        assert set(torch.library.opcheck(op, arguments, test_utils=checks).values()) == {
             "SUCCESS"
         }
 
@@ -200,12 +264,14 @@ def lazy():
     return "lazy"
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [*LOSSES, LE_CAM])
 def test_other_devices_get_the_same_values(name, lazy):
     def loss(real, fake):
         mask = fake.detach() > -1
-        return conjugate_loss(real, fake, name, fake_weight=mask, real_label=0.9) + generator_loss(
-            fake, name
+        return (
+            conjugate_loss(real, fake, name, fake_weight=mask, real_label=0.9)
+            + conjugate_loss(real, None, name, real_label=real[0].sigmoid(), real_weight=real[1])
+            + generator_loss(fake, name)
         )
 
     inputs = torch.randn(3, 4), torch.randn(5)
@@ -220,7 +286,7 @@ def test_other_devices_get_the_same_values(name, lazy):
     )
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", [*LOSSES, LE_CAM])
 def test_other_devices_get_the_same_limits(name, lazy):
     v = torch.tensor([-torch.inf, -30, -1e-6, 0, 20, torch.inf, torch.nan])
     for label in (0, 0.5, 1):
@@ -238,24 +304,14 @@ def test_other_devices_get_the_same_limits(name, lazy):
     torch.testing.assert_close(found.cpu(), expected, rtol=1e-4, atol=1e-36)
 
 
-def _rank(rank, folder):
-    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
-    torch.manual_seed(0)
-    critic, x = nn.Linear(3, 1), torch.randn(8, 3)
-    (alone,) = torch.autograd.grad(conjugate_loss(*critic(x).chunk(2)), critic.weight)
-    parallel, weight = DistributedDataParallel(critic), torch.tensor(float(rank))
-    for _ in range(2):  # a rank that left a gradient undefined would fail on the second pass
-        critic.zero_grad()
-        conjugate_loss(*parallel(x).chunk(2), real_weight=weight, fake_weight=weight).backward()
-        torch.testing.assert_close(critic.weight.grad, alone / 2)
-    (folder / f"done{rank}").touch()
-    # If DDP outlives the group, torch frees it under the GIL and can deadlock with gloo's thread.
-    del parallel
-    gc.collect()
-    dist.destroy_process_group()
+@pytest.mark.parametrize("positives", [None, [2, 0, 0], [[0, 0, 2], [1, 1, -1]]])
+def test_other_devices_get_the_same_pairwise_loss(positives, lazy):
+    def results(device):
+        pairs = positives and torch.tensor(positives).to(device)
+        return value_and_gradients(
+            lambda x, y, bias: pairwise_loss(x, y, positives=pairs, scale=2, bias=bias),
+            *(x.to(device) for x in inputs),
+        )
 
-
-def test_ddp_with_one_rank_fully_masked(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(_rank, (tmp_path,), nprocs=2)
-    assert len(list(tmp_path.glob("done*"))) == 2
+    inputs = torch.randn(3, 4), torch.randn(3, 4), torch.randn(3)
+    torch.testing.assert_close([y.cpu() for y in results(lazy)], list(results("cpu")))

@@ -1,53 +1,53 @@
-// The losses by name, and the terms that each use of a loss needs. Bad input throws
-// std::invalid_argument.
+// The losses by name. Bad input throws std::invalid_argument.
 #pragma once
 
-#include <cmath>
+#include <span>
+#include <sstream>
+#include <stdexcept>
 #include <string_view>
-#include <vector>
 
 #include "core/term.h"
 
 namespace fgan {
 
 struct Loss {
-  Formula a, b;
-  Formula d{};                            // log p/q at the optimal critic
-  Formula a_of_d{}, b_of_d{};             // a and b as functions of d
-  double threshold = 0;                   // logits above it are classed as real
-  bool non_saturating = false;            // the generator's default mode
-  Formula generator{};                    // the non-saturating loss, where that is not -a
-  Formula (*labelled)(double) = nullptr;  // the loss under a label, where that is not a blend
-  bool any_label = false;                 // labels outside [0, 1] are allowed
+  Function a, b;
+  Function d{};                 // log p/q at the optimal critic
+  Function a_of_d{}, b_of_d{};  // a and b as functions of d
+  double threshold = 0;         // logits above it are classed as real
+  bool non_saturating = false;  // the generator's default mode
+  Function generator{};         // the non-saturating loss, where that is not -a
 
-  std::string_view name{};
-  bool is_family = false;
-  double parameter = 0;
+  // Where a label has a better form than a blend of -a and b: the loss under a number, and under a
+  // tensor with its derivative of the given order by the label.
+  Function (*under_number)(double label) = nullptr;
+  Function (*under_tensor)(int64_t order) = nullptr;
+  bool any_label = false;  // labels outside [0, 1] are allowed
 
   bool has_log_ratio() const { return d.shape >= 0; }
 };
 
-// The names that take no parameter.
-std::vector<std::string_view> plain_names();
+struct Entry {
+  std::string_view name;
+  Loss (*make)(double parameter);
+  std::string_view aliases{};  // separated by spaces
+  bool is_family = false;
+};
 
-// `spelling` is a name, an alias or "family:parameter"; `argument` names it in errors.
-Loss find_loss(std::string_view spelling, std::string_view argument = "divergence");
+std::span<const Entry> catalogue();
 
-// The critic's loss on logits with the given label.
-Recipe critic_recipe(const Loss& loss, double label, std::string_view argument);
+// By its own name; fgan_ops/divergences.py reads the other spellings.
+Loss find_loss(std::string_view name, double parameter = 0);
 
-// `role` is "activation", "conjugate", "log_ratio", or for a generator "minimax",
-// "non_saturating" or "generator" (the default mode). `critic` may be empty.
-Recipe role_recipe(const Loss& loss, std::string_view role, std::string_view critic);
+// The loss of a formula, from the tables of its a and its b, which must outlive it.
+Loss formula_loss(const Table* a, const Table* b);
 
-// A threshold rounded down to T, so that comparing a logit with it gives the exact answer.
-template <class T>
-T rounded_down(double threshold) {
-  const T nearest = T(threshold);
-  return double(nearest) > threshold ? std::nextafter(nearest, T(-kInfinity)) : nearest;
+template <class... Pieces>
+[[noreturn]] void refuse(const Pieces&... pieces) {
+  std::ostringstream message;
+  message.precision(15);
+  (message << ... << pieces);
+  throw std::invalid_argument(message.str());
 }
-
-// Whether float arithmetic cannot hold the recipe to its error bound.
-bool needs_double(const Recipe& recipe);
 
 }  // namespace fgan

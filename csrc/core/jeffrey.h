@@ -44,7 +44,7 @@ struct JeffreyRoot {
 // scale (expm1(d) + d)
 template <class T>
 struct JeffreyConjugate : Scaled<T> {
-  static constexpr bool kCostly = true;
+  static constexpr bool kCostly = true, kTakesRate = false;
   using Scaled<T>::Scaled;
 
   template <class V>
@@ -61,7 +61,7 @@ struct JeffreyConjugate : Scaled<T> {
 // d
 template <class T>
 struct JeffreyLogRatio : Scaled<T> {
-  static constexpr bool kCostly = true, kRare = true;
+  static constexpr bool kCostly = true, kRare = true, kTakesRate = false;
   using Scaled<T>::Scaled;
 
   template <class V>
@@ -71,7 +71,8 @@ struct JeffreyLogRatio : Scaled<T> {
     const V e =
         Exponential<V>(-magnitude(root.d), positive ? -root.residual : root.residual).times(T(1));
     const V slope = (positive ? splat<V>(1) : e) / (1 + e);
-    return {root.d, slope, slope * e / mul_add(e, 2 + e, 1), root.residual};
+    const V bend = e / mul_add(e, 2 + e, 1);
+    return {root.d, slope, slope * bend, root.residual, bend};
   }
 };
 

@@ -37,6 +37,12 @@
 #define FGAN_ROLLED
 #endif
 
+#if defined(__CUDACC__)
+#define FGAN_UNROLLED
+#else
+#define FGAN_UNROLLED _Pragma("GCC unroll 8")
+#endif
+
 namespace fgan {
 
 template <class T>

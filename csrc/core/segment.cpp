@@ -22,9 +22,10 @@ Access classify(const Segment& segment, const Operand& operand) {
 }  // namespace
 
 bool arrange(Segment& segment, std::span<const int64_t> order, const View& logits,
-             const View& weight, const View& upstream) {
-  const View* views[] = {&logits, &weight, &upstream};
-  Operand* operands[] = {&segment.logits, &segment.weight, &segment.upstream};
+             const View& weight, const View& label, const View& upstream) {
+  const View* views[] = {&logits, &weight, &label, &upstream};
+  Operand* operands[] = {&segment.logits, &segment.weight, &segment.label, &segment.upstream};
+  constexpr int kOperands = 4;
   const size_t rank = logits.sizes.size();
   segment.size = 1;
   for (const int64_t size : logits.sizes) segment.size *= size;
@@ -43,9 +44,9 @@ bool arrange(Segment& segment, std::span<const int64_t> order, const View& logit
 
   int last = -1;
   for (const size_t dim : std::span(dims, count)) {
-    int64_t strides[3];
+    int64_t strides[kOperands];
     bool merges = last >= 0;
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < kOperands; ++i) {
       strides[i] = broadcast_stride(*views[i], rank, dim);
       merges = merges && strides[i] == operands[i]->strides[last] * segment.sizes[last];
     }
@@ -55,7 +56,7 @@ bool arrange(Segment& segment, std::span<const int64_t> order, const View& logit
     }
     if (++last == kMaxRank) return false;
     segment.sizes[last] = logits.sizes[dim];
-    for (int i = 0; i < 3; ++i) operands[i]->strides[last] = strides[i];
+    for (int i = 0; i < kOperands; ++i) operands[i]->strides[last] = strides[i];
   }
   if (last < 0) {
     segment.sizes[++last] = segment.size;
@@ -63,7 +64,7 @@ bool arrange(Segment& segment, std::span<const int64_t> order, const View& logit
   }
   segment.rank = uint8_t(last + 1);
 
-  for (int i = 0; i < 3; ++i) {
+  for (int i = 0; i < kOperands; ++i) {
     operands[i]->data = views[i]->data;
     operands[i]->dtype = views[i]->dtype;
     // With no elements there is nothing to read, not even a constant.

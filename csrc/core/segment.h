@@ -7,16 +7,20 @@
 
 namespace fgan {
 
-enum class Dtype : uint8_t { kFloat64, kFloat32, kBfloat16, kFloat16, kBool };
+enum class Dtype : uint8_t { kFloat64, kFloat32, kBfloat16, kFloat16, kByte, kInt32, kInt64 };
 
 template <class T>
 inline constexpr Dtype kDtypeOf = kIsFloat<T> ? Dtype::kFloat32 : Dtype::kFloat64;
 
 FGAN_INLINE constexpr int size_of(Dtype dtype) {
-  return dtype == Dtype::kFloat64   ? 8
-         : dtype == Dtype::kFloat32 ? 4
-         : dtype == Dtype::kBool    ? 1
-                                    : 2;
+  switch (dtype) {
+    case Dtype::kFloat64:
+    case Dtype::kInt64: return 8;
+    case Dtype::kFloat32:
+    case Dtype::kInt32: return 4;
+    case Dtype::kByte: return 1;
+    default: return 2;
+  }
 }
 
 enum class Access : uint8_t {
@@ -54,7 +58,7 @@ struct Divisor {
 };
 
 struct Segment {
-  Operand logits, weight, upstream;
+  Operand logits, weight, label, upstream;
   void* out;  // dense in the order of iteration; null if there is none
   int64_t size;
   int64_t sizes[kMaxRank];  // innermost first
@@ -94,6 +98,6 @@ struct View {
 // Fills in the operands and the shape. Iteration follows `order`, a stride for each dimension of
 // the logits, from the smallest up. Returns false if more than kMaxRank dimensions remain.
 bool arrange(Segment& segment, std::span<const int64_t> order, const View& logits,
-             const View& weight, const View& upstream);
+             const View& weight = {}, const View& label = {}, const View& upstream = {});
 
 }  // namespace fgan

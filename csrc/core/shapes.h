@@ -1,25 +1,33 @@
 // The closed-form shapes. Every a, b and d of every loss is one shape with its constants.
 //
-// A shape is built on the host from a Formula, and maps logits to a Jet. Callers use the members
+// A shape is built on the host from a Function, and maps logits to a Jet. Callers use the members
 // they need, and the compiler drops the rest. kCostly marks a shape of several exponentials, kCheap
-// one of none, and kRare one that no loss uses in ordinary training.
+// one of none, and kRare one that no loss uses in ordinary training. Only a shape that declares
+// kTakesRate or kTakesOffset can be given that constant.
 #pragma once
 
 #include "core/elementary.h"
 
 namespace fgan {
 
-// scale * shape(rate * v) + offset. A shape's comment says which constants it takes.
-struct Formula {
+struct Table;
+
+// scale * shape(rate * v) + offset
+struct Function {
   int shape = -1;  // an index into Shapes; negative where a loss lacks the function
   double scale = 1, rate = 1, offset = 0;
-  double parameter = 0;
+  double roots[2] = {};               // of a parabola
+  double order = 0;                   // of an alpha divergence
+  double weight = 0, complement = 0;  // w and 1 - w, which a w that rounds to 1 would lose
+  const Table* table = nullptr;       // of a formula's a or b
 };
 
 template <class V>
 struct Jet {
   V value, slope, curvature;
-  V residual{};  // the rounding error of value, from log ratios that grow like log v
+  // Only from log ratios that are not linear:
+  V residual{};  // the rounding error of value
+  V bend{};      // curvature / slope, which outlasts the underflow of either
 };
 
 template <class Shape>
@@ -29,28 +37,33 @@ inline constexpr bool kIsRare = requires { requires Shape::kRare; };
 
 template <class T>
 struct Scaled {
-  static constexpr bool kCostly = false;
+  static constexpr bool kCostly = false, kTakesRate = true;
   T rate, offset;
   T gain[3];  // the factor on each derivative
 
   Scaled() = default;
-  explicit Scaled(const Formula& f)
+  explicit Scaled(const Function& f)
       : rate(T(f.rate)),
         offset(T(f.offset)),
         gain{T(f.scale), T(f.scale * f.rate), T(f.scale * f.rate * f.rate)} {}
 };
 
+template <class V>
+FGAN_INLINE auto is_tiny(V x) {
+  return magnitude(x) < Scalar<V>(0x1p-90);
+}
+
 // For a function through the origin. Intermediate results of tiny logits may have been flushed
 // to zero although the result is a normal number.
 template <class V>
 FGAN_INLINE V linear_near_zero(V v, Scalar<V> slope, V value) {
-  return magnitude(v) < Scalar<V>(0x1p-90) ? v * slope : value;
+  return is_tiny(v) ? v * slope : value;
 }
 
 // scale rate v + offset
 template <class T>
 struct Linear : Scaled<T> {
-  static constexpr bool kCheap = true;
+  static constexpr bool kCheap = true, kTakesOffset = true;
   using Scaled<T>::Scaled;
 
   template <class V>
@@ -62,18 +75,18 @@ struct Linear : Scaled<T> {
   }
 };
 
-// scale (v - offset) (v - parameter)
+// scale (v - first root) (v - second root)
 template <class T>
 struct Parabola {
   static constexpr bool kCostly = false, kCheap = true;
   T scale, first_root, second_root, slope_at_zero;
 
   Parabola() = default;
-  explicit Parabola(const Formula& f)
+  explicit Parabola(const Function& f)
       : scale(T(f.scale)),
-        first_root(T(f.offset)),
-        second_root(T(f.parameter)),
-        slope_at_zero(T(-f.scale * (f.offset + f.parameter))) {}
+        first_root(T(f.roots[0])),
+        second_root(T(f.roots[1])),
+        slope_at_zero(T(-f.scale * (f.roots[0] + f.roots[1]))) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
@@ -114,8 +127,9 @@ struct Expm1 : Scaled<T> {
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
-    const Exponential<V> e(v * this->rate);
-    return {linear_near_zero(v, this->gain[1], e.minus_one_times(this->gain[0])),
+    const V x = v * this->rate;
+    const Exponential<V> e(x);
+    return {is_tiny(x) ? v * this->gain[1] : e.minus_one_times(this->gain[0]),
             e.times(this->gain[1]), e.times(this->gain[2])};
   }
 };
@@ -137,6 +151,7 @@ struct Expm1PlusLinear : Expm1<T> {
 // scale log(1 + e^(rate v)) + offset
 template <class T>
 struct Softplus : Scaled<T> {
+  static constexpr bool kTakesOffset = true;
   using Scaled<T>::Scaled;
 
   template <class V>
@@ -165,9 +180,34 @@ struct CentredSoftplus : Scaled<T> {
   }
 };
 
+// A softplus whose rate exceeds 1. That would lift slopes that have been flushed back to normal
+// numbers, and make x overflow before the value does.
+template <class Shape>
+struct Steep : Shape {
+  static constexpr bool kCostly = true, kRare = true;
+  using Shape::Shape;
+
+  template <class V>
+  FGAN_INLINE Jet<V> operator()(V v) const {
+    using F = Format<Scalar<V>>;
+    const Jet<V> jet = Shape::operator()(v);
+    const V x = v * this->rate;
+    const Exponential<V> tail(-magnitude(x));
+    return {x > F::kMax ? v * this->gain[1] : jet.value,
+            x < -F::kDeepTail ? tail.times(this->gain[1]) : jet.slope,
+            magnitude(x) > F::kDeepTail ? tail.times(this->gain[2]) : jet.curvature};
+  }
+};
+
+template <class T>
+using SteepSoftplus = Steep<Softplus<T>>;
+template <class T>
+using SteepCentredSoftplus = Steep<CentredSoftplus<T>>;
+
 // scale tanh(v)
 template <class T>
 struct Tanh : Scaled<T> {
+  static constexpr bool kTakesRate = false;
   using Scaled<T>::Scaled;
 
   template <class V>

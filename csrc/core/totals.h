@@ -104,16 +104,17 @@ template <class T>
 struct Scaling {
   T gain;
   bool per_element;  // multiply by the upstream tensor first
-
-  // `shared` is the upstream constant if there is one, else 1.
-  FGAN_INLINE Scaling(const Segment& segment, T shared) {
-    const T divisor = segment.divisor.as<T>(), quotient = shared / divisor;
-    const Access access = segment.upstream.access;
-    per_element = access == Access::kDense || access == Access::kStrided ||
-                  (shared != 0 && magnitude(quotient) < Format<T>::kMin);
-    gain = per_element ? 1 / divisor : quotient;
-  }
 };
+
+// `shared` is the upstream constant if there is one, else 1.
+template <class T>
+FGAN_INLINE Scaling<T> scaling_of(const Segment& segment, T shared) {
+  const T divisor = segment.divisor.as<T>(), quotient = shared / divisor;
+  const Access access = segment.upstream.access;
+  const bool per_element = access == Access::kDense || access == Access::kStrided ||
+                           (shared != 0 && magnitude(quotient) < Format<T>::kMin);
+  return {per_element ? 1 / divisor : quotient, per_element};
+}
 
 // A term of float logits overflows as a float does, even where it is computed in double.
 template <class V>

@@ -1,4 +1,4 @@
-// The weighted Jensen-Shannon family; Formula::parameter is the weight w.
+// The weighted Jensen-Shannon family, of weight w.
 #pragma once
 
 #include <cmath>
@@ -45,7 +45,7 @@ struct WeightedJsConjugate : WeightedJs<T> {
   T scale;
 
   WeightedJsConjugate() = default;
-  explicit WeightedJsConjugate(const Formula& f) : WeightedJs<T>(f.parameter), scale(T(f.scale)) {}
+  explicit WeightedJsConjugate(const Function& f) : WeightedJs<T>(f.weight), scale(T(f.scale)) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
@@ -63,27 +63,26 @@ struct WeightedJsLogRatio : WeightedJs<T> {
   T log_weight;
 
   WeightedJsLogRatio() = default;
-  explicit WeightedJsLogRatio(const Formula& f)
-      : WeightedJs<T>(f.parameter), log_weight(T(std::log(f.parameter))) {}
+  explicit WeightedJsLogRatio(const Function& f)
+      : WeightedJs<T>(f.weight), log_weight(T(std::log(f.weight))) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
     const auto p = this->parts(v);
-    return {p.log_odds - (p.z + log_weight), p.ratio_slope,
-            p.ratio_slope * (p.decayed.times(p.ratio_slope) - p.sigmoid)};
+    const V bend = p.decayed.times(p.ratio_slope) - p.sigmoid;
+    return {p.log_odds - (p.z + log_weight), p.ratio_slope, p.ratio_slope * bend, V{}, bend};
   }
 };
 
-// scale log(1 - w + w e^x), x = rate v: the family in terms of the log ratio. The complement
-// 1 - w comes in Formula::offset, since it cannot be recovered from a w that rounded to 1.
+// scale log(1 - w + w e^x), x = rate v: the family in terms of the log ratio.
 template <class T>
 struct LogMixture : Scaled<T> {
   static constexpr bool kCostly = true, kRare = true;
   T weight, complement;
 
   LogMixture() = default;
-  explicit LogMixture(const Formula& f)
-      : Scaled<T>(f), weight(T(f.parameter)), complement(T(f.offset)) {}
+  explicit LogMixture(const Function& f)
+      : Scaled<T>(f), weight(T(f.weight)), complement(T(f.complement)) {}
 
   template <class V>
   FGAN_INLINE Jet<V> operator()(V v) const {
@@ -97,7 +96,7 @@ struct LogMixture : Scaled<T> {
     const V sum =
         positive ? decayed.times(complement) + weight : decayed.times(weight) + complement;
     const V share = weight / sum;
-    return {value * this->gain[0],
+    return {x > Format<T>::kMax ? v * this->gain[1] : value * this->gain[0],
             positive ? share * this->gain[1] : decayed.times(share * this->gain[1]),
             decayed.times(share * (complement / sum) * this->gain[2])};
   }

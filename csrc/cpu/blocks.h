@@ -58,6 +58,15 @@ FGAN_INLINE int count_above(const T* x, int count, T threshold) {
   return total;
 }
 
+// Of `count` elements padded to a multiple of kStep.
+template <class T>
+FGAN_INLINE bool all_finite(const T* x, int count) {
+  using V = Vector<T>;
+  auto finite = is_finite(V{});
+  for (int i = 0; i < round_up(count, kStep); i += kLanes<T>) finite &= is_finite(load<V>(x + i));
+  return all_lanes(reinterpret<decltype(Floats{} < 0)>(finite));
+}
+
 template <class T>
 struct Reader {
   const T* data;

@@ -114,7 +114,9 @@ void widen(const void* from, Dtype dtype, T* to, int count) {
   switch (dtype) {
     case Dtype::kFloat64: return convert(static_cast<const double*>(from), to, count);
     case Dtype::kFloat32: return convert(static_cast<const float*>(from), to, count);
-    case Dtype::kBool: return convert(static_cast<const uint8_t*>(from), to, count);
+    case Dtype::kByte: return convert(static_cast<const uint8_t*>(from), to, count);
+    case Dtype::kInt32: return convert(static_cast<const int32_t*>(from), to, count);
+    case Dtype::kInt64: return convert(static_cast<const int64_t*>(from), to, count);
     case Dtype::kFloat16: return halves([](const uint16_t* p) { return load_float16(p); });
     case Dtype::kBfloat16:
       return halves([](const uint16_t* p) { return from_bfloat16<Floats>(load_words(p)); });
@@ -196,7 +198,9 @@ const T* stage(const Segment& segment, const Operand& operand, int64_t begin, in
     switch (operand.dtype) {
       case Dtype::kFloat64: gather<double>(segment, operand, begin, count, to); break;
       case Dtype::kFloat32: gather<float>(segment, operand, begin, count, to); break;
-      case Dtype::kBool: gather<uint8_t>(segment, operand, begin, count, to); break;
+      case Dtype::kByte: gather<uint8_t>(segment, operand, begin, count, to); break;
+      case Dtype::kInt32: gather<int32_t>(segment, operand, begin, count, to); break;
+      case Dtype::kInt64: gather<int64_t>(segment, operand, begin, count, to); break;
       default: gather<uint16_t>(segment, operand, begin, count, to);
     }
     stored = to;

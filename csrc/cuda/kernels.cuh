@@ -4,7 +4,7 @@
 
 #include "core/totals.h"
 #include "cuda/sums.cuh"
-#include "cuda/tile.cuh"
+#include "cuda/terms.cuh"
 
 namespace fgan::cuda {
 
@@ -20,40 +20,6 @@ struct Batch {
   int lead[kBatch];  // the warp that takes each segment's first tile
   int count;
 };
-
-// y[i] = f(v[i])
-template <int Unroll, class T, class F>
-__device__ __forceinline__ void transform(T (&v)[kPerLane], T (&y)[kPerLane], F f) {
-  FGAN_UNROLL(Unroll)
-  for (int round = 0; round < kPerLane; ++round) {
-    shift_in(y, f(v[0]));
-    shift_in(v, v[0]);
-  }
-}
-
-template <int Order, class T>
-__device__ __forceinline__ void apply_term(const Term<T>& term, T (&v)[kPerLane],
-                                           T (&y)[kPerLane]) {
-  if constexpr (!kIsFloat<T>) {
-    if (term.form == Form::kComposed) {
-      return transform<1>(v, y, [&](T x) { return composed<Order>(term, x); });
-    }
-  }
-  T real[kPerLane] = {};
-  FGAN_UNROLL(1)
-  for (int part = 0;; ++part) {
-    Shapes::visit(part == 0 ? term.first : term.second, [&]<class Shape>(const Shape& shape) {
-      constexpr bool kHot = kIsFloat<T> && Order < 2 && !Shape::kCostly;
-      transform<kHot ? kPerLane : 1>(v, y, [&](T x) { return derivative<Order>(shape(x)); });
-    });
-    if (term.form == Form::kSingle) return;
-    if (part == 1) break;
-    FGAN_UNROLL(kPerLane)
-    for (int i = 0; i < kPerLane; ++i) real[i] = y[i];
-  }
-  FGAN_UNROLL(kPerLane)
-  for (int i = 0; i < kPerLane; ++i) y[i] = blend(v[i], real[i], y[i]);
-}
 
 // This warp's tiles of one segment: first, first + stride, ... below end.
 struct Deal {
@@ -115,7 +81,8 @@ __device__ __forceinline__ void stream(const Segment& segment, const Shape shape
     request(at, rounds > kDepth);
     float v[kPerLane], y[kPerLane] = {};
     reinterpret<Packets<Codec>>(words).decode(v);
-    transform<kPerLane>(v, y, [&](float x) { return derivative<Order>(shape(x)); });
+    FGAN_UNROLL(kPerLane)
+    for (int i = 0; i < kPerLane; ++i) y[i] = derivative<Order>(shape(v[i]));
     consume(y, index);
   }
 }
@@ -125,15 +92,15 @@ __device__ __forceinline__ void stream(const Segment& segment, const Shape shape
 template <int Order, class T, class Run>
 __device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& term, Run run) {
   if constexpr (kIsFloat<T> && Order < 2) {
-    if (term.form != Form::kSingle || segment.logits.access != Access::kDense ||
+    if (term.form != Form::kSingle || term.shift != 0 || segment.logits.access != Access::kDense ||
         segment.weight.access != Access::kAbsent) {
       return;
     }
     visit(segment.logits.dtype, [&]<class Codec>(Codec codec) {
-      if constexpr (sizeof(typename Codec::Stored) == 2 || sizeof(typename Codec::Stored) == 4) {
+      if constexpr (kHolds<Codec, float>) {
         if (!Packets<Codec>::fit(segment.logits.data, {kAdjacent<Codec>})) return;
-        Shapes::visit(term.first, [&]<class Shape>(const Shape& shape) {
-          if constexpr (!kIsRare<Shape>) run(codec, shape);
+        Shapes::visit(term.parts[0], [&]<class Shape>(const Shape& shape) {
+          if constexpr (!kIsRare<Shape> && !kTakesLabel<Shape>) run(codec, shape);
         });
       }
     });
@@ -169,8 +136,9 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
     Deal deal(batch, s);
     if (deal.first >= deal.end) continue;
     const bool weighted = segment.weight.access != Access::kAbsent;
+    const bool labelled = segment.label.access != Access::kAbsent;
     const bool constant = segment.upstream.access == Access::kConstant;
-    const Scaling<T> scaling(segment, constant ? read<T>(segment.upstream, 0) : T(1));
+    const Scaling<T> scaling = scaling_of(segment, constant ? read<T>(segment.upstream, 0) : T(1));
     if (!scaling.per_element) {
       if_usual<Order>(segment, term, [&]<class Codec>(Codec, const auto& shape) {
         stream_map<Order, Codec>(segment, shape, float(scaling.gain), deal);
@@ -180,10 +148,11 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane] = {}, y[kPerLane] = {}, weight[kPerLane] = {};
+      T v[kPerLane] = {}, y[kPerLane] = {}, weight[kPerLane] = {}, label[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
       if (weighted) lane.load(segment.weight, deal.ahead(), weight);
-      apply_term<Order>(term, v, y);
+      if (labelled) lane.load(segment.label, deal.ahead(), label);
+      apply_term<Order>(term, v, label, y);
       if (scaling.per_element) {
         T upstream[kPerLane] = {};
         lane.load(segment.upstream, deal.ahead(), upstream);
@@ -215,6 +184,7 @@ __global__ void __launch_bounds__(kThreads,
     const Term<T>& term = batch.job.terms[segment.side];
     const bool weighted = Channels == 1 && segment.weight.access != Access::kAbsent;
     Deal deal(batch, s);
+    const bool labelled = Channels == 1 && segment.label.access != Access::kAbsent;
     const bool takes_part = deal.first < deal.end;
     TallyOf<LaneSum<T>> tally{};
     if constexpr (Channels == 1) {
@@ -226,10 +196,11 @@ __global__ void __launch_bounds__(kThreads,
     FGAN_UNROLL(1)
     for (int64_t tile = deal.first; tile < deal.end; tile += deal.stride) {
       const Lane lane(segment, tile);
-      T v[kPerLane] = {}, y[kPerLane] = {}, weight[kPerLane] = {};
+      T v[kPerLane] = {}, y[kPerLane] = {}, weight[kPerLane] = {}, label[kPerLane] = {};
       lane.load(segment.logits, deal.ahead(), v);
       if (weighted) lane.load(segment.weight, deal.ahead(), weight);
-      apply_term<0>(term, v, y);
+      if (labelled) lane.load(segment.label, deal.ahead(), label);
+      apply_term<0>(term, v, label, y);
       if constexpr (!kIsFloat<T>) {
         FGAN_UNROLL(kPerLane)
         for (T& x : y) x = segment.logits.dtype == Dtype::kFloat64 ? x : overflow_as_float(x);

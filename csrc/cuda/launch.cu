@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cuda/kernels.cuh"
+#include "cuda/pairs.cuh"
 
 namespace fgan::cuda {
 namespace {
@@ -22,7 +23,8 @@ bool fits_one_block(const Job<T>& job, bool stats, std::span<const Segment> segm
   };
   int64_t tiles = 0, work = 0;
   for (const Segment& segment : segments) {
-    const int reading = cost_to_read(segment.logits) - 1 + cost_to_read(segment.weight);
+    const int reading = cost_to_read(segment.logits) - 1 + cost_to_read(segment.weight) +
+                        cost_to_read(segment.label);
     tiles += tiles_of(segment);
     work += tiles_of(segment) * (cost_of(job.terms[segment.side]) + reading + stats);
   }
@@ -93,6 +95,21 @@ void Launcher<T>::sum(const Job<T>& job, bool stats, std::span<const Segment> se
                       const Results& results, const Allocate& allocate) const {
   (stats ? sum_channels<kStatsChannels, T> : sum_channels<1, T>)(job, segments, results, allocate,
                                                                  queue);
+}
+
+template <class T>
+PairGrid Launcher<T>::pair_grid(int64_t rows, int64_t columns) const {
+  const int64_t strips = ceil_div(columns, kTile);
+  const int warps =
+      queue.multiprocessors * resident_blocks(pairs_kernel<T>, kThreads) * kWarpsPerBlock;
+  const int64_t groups = std::clamp<int64_t>(warps / strips, 1, rows);
+  return {int(groups), int(ceil_div(strips * groups, kWarpsPerBlock))};
+}
+
+template <class T>
+void Launcher<T>::pairs(const Job<T>& job, const PairTile<T>& tile, PairGrid grid,
+                        PairSums<double>* sums) const {
+  launch(pairs_kernel<T>, grid.blocks, kThreads, queue.stream, job, tile, grid.groups, sums);
 }
 
 template struct Launcher<FGAN_REAL>;

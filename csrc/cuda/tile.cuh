@@ -44,6 +44,11 @@ struct Float16 {
   }
 };
 
+// Whether logits or results that are computed in T can be stored so.
+template <class Codec, class T>
+inline constexpr bool kHolds = std::is_floating_point_v<decltype(Codec::decode({}))> &&
+                               sizeof(typename Codec::Stored) <= sizeof(T);
+
 template <class Visitor>
 __device__ __forceinline__ void visit(Dtype dtype, Visitor visitor) {
   switch (dtype) {
@@ -51,7 +56,9 @@ __device__ __forceinline__ void visit(Dtype dtype, Visitor visitor) {
     case Dtype::kBfloat16: return visitor(Bfloat16{});
     case Dtype::kFloat16: return visitor(Float16{});
     case Dtype::kFloat64: return visitor(Plain<double>{});
-    case Dtype::kBool: return visitor(Plain<uint8_t>{});
+    case Dtype::kByte: return visitor(Plain<uint8_t>{});
+    case Dtype::kInt32: return visitor(Plain<int32_t>{});
+    case Dtype::kInt64: return visitor(Plain<int64_t>{});
   }
 }
 
@@ -187,7 +194,7 @@ struct Lane {
   __device__ __forceinline__ void store(T (&y)[kPerLane]) const {
     visit(segment.out_dtype, [&]<class Codec>(Codec) {
       using Stored = typename Codec::Stored;
-      if constexpr (sizeof(Stored) > 1 && sizeof(Stored) <= sizeof(T)) {
+      if constexpr (kHolds<Codec, T>) {
         Stored* data = static_cast<Stored*>(segment.out) + first;
         if (full() && Packets<Codec>::fit(data, layout)) {
           Packets<Codec> packets;

@@ -1,252 +1,139 @@
-// Reverse and forward derivatives. The derivative of either op is `terms` at the next order, so
-// one node serves every order.
-//
-// The node is written as torch's generated ones are, because torch::autograd::Function has no
-// forward mode and raises under torch.func.
-#include <ATen/ops/zeros_like.h>
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/functions/utils.h>
-#include <torch/csrc/autograd/saved_variable.h>
-#include <torch/csrc/dynamo/compiled_autograd.h>
-#include <torch/library.h>
+// Reverse and forward derivatives. Those of total_of and terms_of are terms_of at the next order,
+// so one node serves every order.
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 
-#include <mutex>
-
-#include "torch/arguments.h"
-#include "torch/backend.h"
-#include "torch/early_gradients.h"
+#include "torch/call.h"
+#include "torch/chain_rule.h"
+#include "torch/node.h"
 
 namespace fgan {
 namespace {
 
-namespace ag = torch::autograd;
-namespace compiled = torch::dynamo::autograd;
+// Saved are the operands, kind after kind; the live numbers; and any results of slopes_of.
+struct LossRule {
+  static constexpr auto kName = "FganLossBackward";
+  static constexpr bool kSavesOutputs = false;
+  using Constants = std::tuple<std::string, double, double, double, double, int64_t, int64_t,
+                               int64_t, bool, int64_t, int64_t>;
 
-class FganLossBackward : public ag::TraceableFunction {
- public:
-  FganLossBackward(const Arguments& arguments, EarlyGradients early)
-      : early_(std::move(early)),
-        spec_{std::string(arguments.spec.divergence),
-              std::string(arguments.spec.role),
-              arguments.spec.real_count,
-              arguments.spec.mean,
-              arguments.spec.real_label,
-              arguments.spec.fake_label,
-              std::string(arguments.spec.critic)},
-        order_(arguments.order),
-        count_(int64_t(arguments.logits.size())),
-        weight_count_(int64_t(arguments.weights.size())) {
-    set_next_edges(ag::collect_next_edges(arguments.logits, arguments.upstream));
-    saved_.reserve(count_ + weight_count_ + arguments.upstream.size());
-    for (int64_t i = 0; i < count_; ++i) {
-      saved_.emplace_back(arguments.needs_gradient(i) ? arguments.logits[i] : Tensor(), false);
+  // `kinds` has a bit for each kind of operand that is present.
+  template <class Wanted>
+  static Tensors backward(const Tensors& incoming, TensorList saved, Wanted wanted,
+                          const std::string& names, double parameter, double critic_parameter,
+                          double real_label, double fake_label, int64_t count, int64_t kinds,
+                          int64_t real_count, bool mean, int64_t order, int64_t label_order) {
+    std::array<size_t, kKinds> counts;
+    size_t next = 0;
+    for (int kind = 0; kind < kKinds; ++kind) {
+      counts[kind] = kinds >> kind & 1 ? count : 0;
+      next += counts[kind];
     }
-    for (int64_t i = 0; i < weight_count_; ++i) {
-      saved_.emplace_back(arguments.needs_gradient(i) ? arguments.weights.get(i) : std::nullopt,
-                          false);
+    const Tensor& live = saved[next];
+    const TensorList slopes = saved.slice(next + 1);
+    if (!slopes.empty() && !c10::GradMode::is_enabled() && incoming[0].defined()) {
+      Tensors results(next);
+      for (size_t i = 0; i < slopes.size(); ++i) {
+        if (!wanted(i)) continue;
+        // In double, where a tiny factor cannot underflow before it meets a huge slope.
+        const Tensor factor = incoming[0].to(at::kDouble) / (mean ? saved[i].numel() : 1);
+        results[i] = (slopes[i].to(at::kDouble) * factor).to(saved[i].scalar_type());
+      }
+      return results;
     }
-    for (const Tensor& upstream : arguments.upstream) saved_.emplace_back(upstream, false);
+    const double numbers[] = {parameter, critic_parameter, real_label, fake_label};
+    const Choice term{names, numbers, live.defined() ? Optional(live) : std::nullopt};
+    next = 0;
+    const Operands operands({term, {}, nullptr, nullptr, real_count, mean, {}, order, label_order},
+                            counts, [&](int, size_t) { return saved[next++]; });
+    return gradients(operands.arguments, incoming, wanted);
   }
-
-  std::string name() const override { return "FganLossBackward"; }
-
-  void release_variables() override {
-    const std::lock_guard lock(mutex_);
-    for (ag::SavedVariable& saved : saved_) saved.reset_data();
-    early_ = {};
-  }
-
-  Tensors apply(Tensors&& incoming) override {
-    const std::lock_guard lock(mutex_);
-    const auto wanted = [this](size_t i) { return task_should_compute_output(i); };
-    return restored(unpack(), count_, weight_count_, order_, {FGAN_SPEC_ARGUMENTS(spec_.)},
-                    [&](const Arguments& arguments) {
-                      Tensors ready = early_.take(arguments, incoming[0], wanted);
-                      if (ready.empty()) ready = arguments.gradients(incoming, wanted);
-                      return ready;
-                    });
-  }
-
-  // Compiled autograd: the cache key, and the same backward as a function of plain values.
-  void compiled_args(compiled::CompiledNodeArgs& key) const override {
-    key.collect(saved_, false);
-    std::apply([&](const auto&... x) { (key.collect(x), ...); }, constants());
-  }
-
-  Tensors apply_with_saved(const Tensors& incoming, compiled::SwapSavedVariables& swap) override {
-    swap.before(saved_);
-    std::vector<bool> wanted;
-    for (size_t i = 0; i < num_outputs(); ++i) wanted.push_back(task_should_compute_output(i));
-    compiled::PackedArgs packed;
-    std::vector<at::TypePtr> schema;
-    const auto pack = [&]<class T>(const T& x) {
-      packed.pack(x);
-      schema.push_back(compiled::IValuePacker<T>::packed_type());
-    };
-    std::vector<std::optional<Tensor>> tensors;
-    for (Tensor& tensor : unpack()) {
-      tensors.push_back(tensor.defined() ? std::optional(std::move(tensor)) : std::nullopt);
-    }
-    pack(tensors);
-    pack(wanted);
-    std::apply([&](const auto&... x) { (pack(x), ...); }, constants());
-
-    const auto& python = compiled::getPyCompilerInterface();
-    const std::string bound =
-        python->bind_function(swap.get_py_compiler(), name(), apply_packed, schema,
-                              /*is_custom_function=*/true, /*is_traceable=*/true);
-    using Metadata = std::vector<std::optional<ag::InputMetadata>>;
-    Tensors results = python->call_function(
-        swap.get_py_compiler(), "apply_functional", bound, incoming, packed.vec(),
-        compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));
-    swap.after(saved_);
-    return results;
-  }
-
- private:
-  using Constants = std::tuple<int64_t, int64_t, int64_t, std::string, std::string, int64_t, bool,
-                               double, double, std::string>;
-
-  Constants constants() const {
-    return {count_, weight_count_, order_, FGAN_SPEC_ARGUMENTS(spec_.)};
-  }
-
-  static Tensors apply_packed(const Tensors& incoming, const std::vector<c10::IValue>& values) {
-    compiled::PackedArgs packed(values);
-    Tensors tensors;
-    for (const auto& tensor : packed.unpack<std::vector<std::optional<Tensor>>>()) {
-      tensors.push_back(tensor.value_or(Tensor()));
-    }
-    const auto wanted = packed.unpack<std::vector<bool>>();
-    Constants constants;
-    std::apply([&]<class... T>(T&... x) { ((x = packed.unpack<T>()), ...); }, constants);
-    Tensors results = std::apply(
-        [&](int64_t count, int64_t weight_count, int64_t order, FGAN_SPEC_PARAMETERS) {
-          return restored(tensors, count, weight_count, order, {FGAN_SPEC_ARGUMENTS()},
-                          [&](const Arguments& arguments) {
-                            return arguments.gradients(incoming,
-                                                       [&](size_t i) { return bool(wanted[i]); });
-                          });
-        },
-        constants);
-    // The compiled graph may add these to other gradients, so none may be missing.
-    const size_t count = std::get<0>(constants), weight_count = std::get<1>(constants);
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (wanted[i] && !results[i].defined())
-        results[i] = at::zeros_like(tensors[i < count ? i : i + weight_count]);
-    }
-    return results;
-  }
-
-  // use(the arguments of the forward call)
-  template <class Use>
-  static Tensors restored(TensorList saved, int64_t count, int64_t weight_count, int64_t order,
-                          const Spec& spec, Use use) {
-    Weights weights = weight_count ? Weights() : no_weights();
-    for (const Tensor& weight : saved.slice(count, weight_count)) {
-      weights.push_back(weight.defined() ? std::optional(weight) : std::nullopt);
-    }
-    return use({saved.slice(0, count), weights, saved.slice(count + weight_count), order, spec});
-  }
-
-  Tensors unpack() const {
-    Tensors tensors;
-    tensors.reserve(saved_.size());
-    for (const ag::SavedVariable& saved : saved_) tensors.push_back(saved.unpack());
-    return tensors;
-  }
-
-  std::vector<ag::SavedVariable> saved_;  // the logits, the weights, the upstream tensors
-  EarlyGradients early_;
-  SpecOf<std::string> spec_;
-  int64_t order_, count_, weight_count_;
 };
 
-// Nodes are owned by shared_ptr in torch 2.11, and by intrusive_ptr in later versions.
-template <class Owner = decltype(ag::Edge::function), class Node = FganLossBackward>
-Owner make_node(const Arguments& arguments, EarlyGradients early) {
-  if constexpr (std::is_same_v<Owner, std::shared_ptr<ag::Node>>) {
-    return Owner(new Node(arguments, std::move(early)), [](auto* node) { deleteNode(node); });
-  } else {
-    return c10::make_intrusive<Node>(arguments, std::move(early));
-  }
-}
+// What autograd has to do for a call.
+struct Needs {
+  c10::SmallVector<bool, 16>
+      gradient;  // by tensor of logits: whether any of its operands needs one
+  bool of_logits = false, of_others = false, tangent = false;
 
-void check_differentiable(const Arguments& arguments) {
-  const auto name = [&](size_t i, bool weight) {
-    return argument_name(arguments.spec, i, arguments.logits.size(), weight);
-  };
-  for (size_t i = 0; i < arguments.logits.size(); ++i) {
-    TORCH_CHECK_TYPE(!arguments.logits[i].is_nested(), name(i, false),
-                     " must be a dense tensor or a list of them, not a nested tensor");
-  }
-  for (size_t i = 0; i < arguments.weights.size(); ++i) {
-    const std::optional<Tensor> weight = arguments.weights.get(i);
-    TORCH_CHECK_TYPE(!weight || !weight->is_nested(), name(i, true),
-                     " must not be a nested tensor");
-    TORCH_CHECK_VALUE(!weight || !(weight->requires_grad() || ag::isFwGradDefined(weight)),
-                      name(i, true),
-                      " requires grad, but weights are constants; pass a detached tensor, or use "
-                      "reduction=\"none\" and multiply");
-  }
-}
-
-void record(const Arguments& arguments, TensorList outputs, EarlyGradients early = {}) {
-  if (!ag::compute_requires_grad(arguments.logits, arguments.upstream)) return;
-  const auto node = make_node(arguments, std::move(early));
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    ag::set_history(outputs.size() == 1 || arguments.needs_gradient(i) ? outputs[i] : Tensor(),
-                    node);
-  }
-}
-
-bool has_tangent(TensorList tensors) {
-  return std::any_of(tensors.begin(), tensors.end(),
-                     [](const Tensor& x) { return x._fw_grad(0).defined(); });
-}
-
-// The tangent of each result of `terms`, undefined where it is zero.
-Tensors tangents(const Arguments& dual) {
-  const auto split = [](TensorList tensors) {
-    std::pair<Tensors, Tensors> parts;
-    for (const Tensor& x : tensors) {
-      parts.second.push_back(x._fw_grad(0));
-      parts.first.push_back(parts.second.back().defined() ? x._fw_primal(0) : x);
+  explicit Needs(const Arguments& arguments) : gradient(arguments.logits.size()) {
+    const bool records = c10::GradMode::is_enabled();
+    for (int kind = 0; kind < kKinds; ++kind) {
+      for (size_t i = 0; i < std::min(arguments.count_of(kind), gradient.size()); ++i) {
+        const Tensor x = arguments.operand(kind, i);
+        if (!x.defined()) continue;
+        TORCH_CHECK_TYPE(!x.is_nested(), argument_name(arguments, kind, i),
+                         " must be a dense tensor or a list of them, not a nested tensor");
+        tangent |= x._fw_grad(0).defined();
+        if (!records || !x.requires_grad()) continue;
+        gradient[i] = true;
+        (kind == kLogits ? of_logits : of_others) = true;
+      }
     }
-    return parts;
-  };
-  const auto [logits, logit_tangents] = split(dual.logits);
-  const auto [upstream, upstream_tangents] = split(dual.upstream);
-  const Arguments primal{logits, dual.weights, upstream, dual.order, dual.spec};
-  Tensors results = primal.along_logits(logit_tangents, false);
-  if (upstream.empty()) return results;
-  const Tensors more = primal.scaled(upstream_tangents, 0, false);
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (more[i].defined()) results[i] = results[i].defined() ? results[i] + more[i] : more[i];
   }
-  return results;
+};
+
+void record(const Arguments& arguments, const Needs& needs, TensorList outputs,
+            TensorList slopes = {}) {
+  if (!needs.of_logits && !needs.of_others) return;
+  int64_t kinds = 0;
+  size_t operands = 0;
+  for (int kind = 0; kind < kKinds; ++kind) {
+    kinds |= int64_t{arguments.count_of(kind) > 0} << kind;
+    operands += arguments.count_of(kind);
+  }
+  const auto& numbers = arguments.term.numbers;
+  const auto node = Node<LossRule>::make(
+      {std::string(arguments.term.names), numbers[kParameter], numbers[kCriticParameter],
+       numbers[kRealLabel], numbers[kFakeLabel], int64_t(arguments.logits.size()), kinds,
+       arguments.real_count, arguments.mean, arguments.order, arguments.label_order});
+  ag::edge_list edges;
+  edges.reserve(operands);
+  node->saved.reserve(operands + 1 + slopes.size());
+  for (int kind = 0; kind < kKinds; ++kind) {
+    for (size_t i = 0; i < arguments.count_of(kind); ++i) {
+      const Tensor x = arguments.operand(kind, i);
+      edges.push_back(edge_to(x));
+      node->saved.emplace_back(needs.gradient[i] ? x : Tensor(), false);
+    }
+  }
+  node->saved.emplace_back(arguments.term.live, false);
+  for (const Tensor& slope : slopes) node->saved.emplace_back(slope, false);
+  node->set_next_edges(std::move(edges));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    ag::set_history(outputs.size() == 1 || needs.gradient[i] ? outputs[i] : Tensor(), node);
+  }
 }
 
 void set_tangent(const Tensor& output, const Tensor& tangent) {
   if (tangent.defined()) output._set_fw_grad(tangent.to(output.scalar_type()), 0, false);
 }
 
-template <class Op, class... Inputs>
-auto below_autograd(const Op& op, c10::DispatchKeySet keys, const Inputs&... inputs) {
-  const at::AutoDispatchBelowADInplaceOrView guard;
-  return op.redispatch(keys & c10::after_ADInplaceOrView_keyset, inputs...);
+// Under torch.compile a small loss keeps its slopes, so that backward is a product which the
+// compiler fuses with its neighbours, rather than a second opaque call.
+bool keeps_slopes(const Arguments& arguments, const Needs& needs) {
+  constexpr int64_t kMostLogits = 16384;
+  using Modes = c10::impl::TorchDispatchModeTLS;
+  if (!Modes::get_mode(c10::impl::TorchDispatchModeKey::FUNCTIONAL) || !needs.of_logits ||
+      needs.of_others ||
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode)) {
+    return false;
+  }
+  int64_t logits = 0;
+  for (const Tensor& v : arguments.logits) {
+    const std::optional<int64_t> size = v.sym_numel().maybe_as_int();
+    if (!size || !v.device().is_cpu()) return false;
+    logits += *size;
+  }
+  return logits <= kMostLogits;
 }
 
-Tensor total(c10::DispatchKeySet keys, TensorList logits, const Weights& weights,
-             FGAN_SPEC_PARAMETERS) {
-  const Arguments arguments{logits, weights, {}, 0, {FGAN_SPEC_ARGUMENTS()}};
-  check_differentiable(arguments);
-  EarlyGradients early(arguments);
-  Tensor output = early.has_guess()
-                      ? early.total(arguments)
-                      : below_autograd(total_op(), keys, logits, weights, FGAN_SPEC_ARGUMENTS());
-  record(arguments, output, std::move(early));
-  if (has_tangent(logits)) {
+Tensor total(c10::DispatchKeySet keys, const Arguments& arguments) {
+  const Needs needs(arguments);
+  const Tensors with_slopes =
+      keeps_slopes(arguments, needs) ? slopes_op().below_autograd(keys, arguments) : Tensors();
+  Tensor output = with_slopes.empty() ? total_op().below_autograd(keys, arguments) : with_slopes[0];
+  record(arguments, needs, output, TensorList(with_slopes).slice(!with_slopes.empty()));
+  if (needs.tangent) {
     Tensor sum;
     for (const Tensor& tangent : tangents(arguments)) {
       if (tangent.defined()) sum = sum.defined() ? sum + tangent.sum() : tangent.sum();
@@ -256,32 +143,78 @@ Tensor total(c10::DispatchKeySet keys, TensorList logits, const Weights& weights
   return output;
 }
 
-Tensors terms(c10::DispatchKeySet keys, TensorList logits, const Weights& weights,
-              TensorList upstream, int64_t order, bool narrow, FGAN_SPEC_PARAMETERS) {
-  const Arguments arguments{logits, weights, upstream, order, {FGAN_SPEC_ARGUMENTS()}};
-  check_differentiable(arguments);
-  Tensors outputs = below_autograd(terms_op(), keys, logits, weights, upstream, order, narrow,
-                                   FGAN_SPEC_ARGUMENTS());
-  record(arguments, outputs);
-  if (has_tangent(logits) || has_tangent(upstream)) {
+Tensors terms(c10::DispatchKeySet keys, const Arguments& arguments) {
+  const Needs needs(arguments);
+  Tensors outputs = terms_op().below_autograd(keys, arguments);
+  record(arguments, needs, outputs);
+  if (needs.tangent) {
     const Tensors results = tangents(arguments);
     for (size_t i = 0; i < outputs.size(); ++i) set_tangent(outputs[i], results[i]);
   }
   return outputs;
 }
 
-Tensors stats(c10::DispatchKeySet keys, TensorList logits, std::string_view divergence,
-              int64_t real_count) {
-  check_differentiable({logits, no_weights(), {}, 0, stats_spec(divergence, real_count)});
-  return below_autograd(stats_op(), keys, logits, divergence, real_count);
+template <auto Detached>
+Tensors without_gradients(c10::DispatchKeySet keys, const Arguments& arguments) {
+  const Needs checked(arguments);
+  return Detached().below_autograd(keys, arguments);
+}
+
+constexpr int kPairInputs = 4;
+
+// The op has already formed the gradients. They are outputs with this node as their history, so
+// that differentiating them arrives here and raises, at any level of torch.func.
+struct PairsRule {
+  static constexpr auto kName = "FganPairwiseBackward";
+  static constexpr bool kSavesOutputs = true;
+  using Constants = std::tuple<>;
+
+  template <class Wanted>
+  static Tensors backward(const Tensors& incoming, TensorList saved, Wanted wanted) {
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        std::none_of(incoming.begin() + 1, incoming.end(), std::mem_fn(&Tensor::defined)),
+        "pairwise_loss has no second derivative; use conjugate_loss on the matrix of logits");
+    Tensors results(kPairInputs);
+    for (int i = 0; i < kPairInputs; ++i) {
+      if (wanted(i) && incoming[0].defined()) results[i] = saved[i] * incoming[0];
+    }
+    return results;
+  }
+};
+
+PairResults pairs(c10::DispatchKeySet keys, const Choice& term, const Tensor& x, const Tensor& y,
+                  const Optional& scale, const Optional& bias, const Optional& positives, bool mean,
+                  at::ScalarType products, int64_t wanted) {
+  const Tensor inputs[kPairInputs] = {x, y, scale.value_or(Tensor()), bias.value_or(Tensor())};
+  int64_t needed = 0;
+  for (int i = 0; i < kPairInputs; ++i) {
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        !ag::isFwGradDefined(inputs[i]),
+        "pairwise_loss has no forward mode; use conjugate_loss on the matrix of logits");
+    needed |= int64_t{ag::compute_requires_grad(inputs[i])} << i;
+  }
+  const PairResults results = pairs_op().below_autograd(keys, term, x, y, scale, bias, positives,
+                                                        mean, products, wanted | needed);
+  if (!needed) return results;
+  const auto outputs = std::apply([](const auto&... each) { return std::array{each...}; }, results);
+  const auto node = Node<PairsRule>::make({});
+  for (const Tensor& input : inputs) node->add_next_edge(edge_to(input));
+  ag::set_history(outputs[0], node);
+  for (int i = 0; i < kPairInputs; ++i) {
+    ag::set_history((wanted | needed) >> i & 1 ? outputs[i + 1] : Tensor(), node);
+    node->saved.emplace_back(needed >> i & 1 ? outputs[i + 1] : Tensor(), true);
+  }
+  return results;
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(fgan_ops, Autograd, library) {
-  library.impl("total", TORCH_FN(total));
-  library.impl("terms", TORCH_FN(terms));
-  library.impl("stats", TORCH_FN(stats));
+  TotalOp::implement<total>(library, "total_of");
+  TermsOp::implement<terms>(library, "terms_of");
+  ListOp::implement<without_gradients<stats_op>>(library, "stats_of");
+  ListOp::implement<without_gradients<slopes_op>>(library, "slopes_of");
+  PairsOp::implement<pairs>(library, "pairs_of");
 }
 
 }  // namespace fgan

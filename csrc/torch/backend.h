@@ -2,53 +2,38 @@
 #pragma once
 
 #include <ATen/ops/empty_like.h>
-#include <torch/library.h>
 
 #include "torch/call.h"
 
 namespace fgan {
 
-inline Spec stats_spec(std::string_view divergence, int64_t real_count) {
-  return {divergence, "critic", real_count, true, 1, 0, ""};
-}
-
-inline const Weights& no_weights() {
-  static const Weights none;
-  return none;
-}
-
 template <class Device>
 struct Backend {
-  static Tensor total(TensorList logits, const Weights& weights, FGAN_SPEC_PARAMETERS) {
-    Call call(logits, weights, {}, {FGAN_SPEC_ARGUMENTS()});
+  static Tensor total(c10::DispatchKeySet, const Arguments& arguments) {
+    Call call(arguments);
     const Device device(call.device());
     Tensor result = device.scalar(call.result_dtype());
     device.sum(call, result);
     return result;
   }
 
-  static Tensors terms(TensorList logits, const Weights& weights, TensorList upstream,
-                       int64_t order, bool narrow, FGAN_SPEC_PARAMETERS) {
-    Call call(logits, weights, upstream, {FGAN_SPEC_ARGUMENTS()});
-    TORCH_CHECK_VALUE(order >= 0, "order must not be negative");
+  static Tensors terms(c10::DispatchKeySet, const Arguments& arguments) {
+    Call call(arguments);
     const Device device(call.device());
-    Tensors outputs;
-    outputs.reserve(logits.size());
-    for (size_t i = 0; i < logits.size(); ++i) {
-      outputs.push_back(device.like(logits[i], call.out_dtype(i, narrow)));
-    }
-    if (order <= kMaxOrder || call.device().is_meta()) {
-      device.map(call, int(order), outputs);
+    Tensors outputs = like_logits(device, arguments);
+    if (arguments.order <= kMaxOrder || call.device().is_meta()) {
+      device.map(call, int(arguments.order), outputs);
     } else {
-      const Tensors plain =
-          plain_terms_op().call(logits, weights, upstream, order, narrow, FGAN_SPEC_ARGUMENTS());
-      for (size_t i = 0; i < logits.size(); ++i) outputs[i].copy_(plain[i]);
+      const Tensors plain = plain_terms_op()(arguments);
+      for (size_t i = 0; i < outputs.size(); ++i) outputs[i].copy_(plain[i]);
     }
     return outputs;
   }
 
-  static Tensors stats(TensorList logits, std::string_view divergence, int64_t real_count) {
-    Call call(logits, no_weights(), {}, stats_spec(divergence, real_count));
+  static Tensors stats(c10::DispatchKeySet, const Arguments& arguments) {
+    Call call(arguments);
+    TORCH_CHECK_VALUE(arguments.weights->empty() && arguments.labels->empty(),
+                      "statistics take no weights or labels");
     const Device device(call.device());
     Tensors fields(kStatsChannels);
     for (Tensor& field : fields) field = device.scalar(call.result_dtype());
@@ -56,10 +41,31 @@ struct Backend {
     return fields;
   }
 
+  // For the CPU alone.
+  static Tensors slopes(c10::DispatchKeySet, const Arguments& arguments) {
+    Call call(arguments);
+    const Device device(call.device());
+    Tensors results = like_logits(device, arguments);
+    const Tensor total = device.scalar(call.result_dtype());
+    device.sum(call, total, results);
+    results.insert(results.begin(), total);
+    return results;
+  }
+
   static void register_in(torch::Library& library) {
-    library.impl("total", TORCH_FN(total));
-    library.impl("terms", TORCH_FN(terms));
-    library.impl("stats", TORCH_FN(stats));
+    TotalOp::implement<total>(library, "total_of");
+    TermsOp::implement<terms>(library, "terms_of");
+    ListOp::implement<stats>(library, "stats_of");
+  }
+
+ private:
+  static Tensors like_logits(const Device& device, const Arguments& arguments) {
+    Tensors outputs;
+    outputs.reserve(arguments.logits.size() + 1);
+    for (const Tensor& v : arguments.logits) {
+      outputs.push_back(device.like(v, arguments.narrow ? v.scalar_type() : term_dtype(v)));
+    }
+    return outputs;
   }
 };
 

@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
+#include <ATen/ops/from_blob.h>
 
 #include <algorithm>
 
@@ -11,6 +12,7 @@
 #include "cpu/kernels.h"
 #include "cpu/pages.h"
 #include "torch/backend.h"
+#include "torch/pairwise.h"
 
 namespace fgan {
 namespace {
@@ -68,6 +70,51 @@ void for_each_tile(const Job<T>& job, const Tiles& tiles, Work work) {
   });
 }
 
+template <class T>
+class CpuPairWorker : public PairWorker<T> {
+ public:
+  explicit CpuPairWorker(const Job<T>& job) : job_(job) {}
+
+  void run(PairTile<T> tile, const Tensor& of_bias) override {
+    positive_offsets(tile, positives_);
+    column_sums_.assign(of_bias.defined() ? tile.columns : 0, 0);
+    tile.column_sums = of_bias.defined() ? column_sums_.data() : nullptr;
+    static_cast<const cpu::KernelsOf<T>&>(kernels()).pairs(job_, tile, positives_, sums_);
+    if (of_bias.defined()) {
+      of_bias.add_(at::from_blob(tile.column_sums, {tile.columns}, at::dtype<T>()));
+    }
+  }
+
+  Tensor sums() override {
+    const Tensor result = at::detail::empty_cpu({4}, at::kDouble);
+    *static_cast<PairSums<double>*>(result.mutable_data_ptr()) = sums_.values();
+    return result;
+  }
+
+ private:
+  const Job<T>& job_;
+  std::vector<int> positives_;
+  std::vector<T> column_sums_;
+  PairSums<Sum> sums_{};
+};
+
+struct CpuPairs : PairDevice {
+  explicit CpuPairs(c10::Device) {}
+
+  int64_t threads() const override { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+  // It stays in a core's second-level cache, beside the parts of x and y.
+  int64_t tile_size(int64_t bytes) const override {
+    return (getenv("TILE") ? atoi(getenv("TILE")) << 10 : 512 << 10) / bytes;
+  }
+
+  std::unique_ptr<PairWorker<float>> worker(const Job<float>& job, TileShape) const override {
+    return std::make_unique<CpuPairWorker<float>>(job);
+  }
+  std::unique_ptr<PairWorker<double>> worker(const Job<double>& job, TileShape) const override {
+    return std::make_unique<CpuPairWorker<double>>(job);
+  }
+};
+
 }  // namespace
 
 Tensor Cpu::scalar(at::ScalarType dtype) const {
@@ -94,9 +141,9 @@ void Cpu::map(Call& call, int order, TensorList outputs) const {
   });
 }
 
-void Cpu::sum(Call& call, TensorList scalars, TensorList gradients) const {
+void Cpu::sum(Call& call, TensorList scalars, TensorList slopes) const {
   const bool stats = scalars.size() > 1;
-  const Tiles tiles = cut(call.describe(gradients));
+  const Tiles tiles = cut(call.describe(slopes));
   c10::SmallVector<Tally, 64> tallies(tiles.size());
   call.with_job([&]<class T>(const Job<T>& job) {
     const auto kernel = static_cast<const cpu::KernelsOf<T>&>(kernels()).sum;
@@ -117,6 +164,8 @@ const char* Cpu::instruction_set() {
 
 TORCH_LIBRARY_IMPL(fgan_ops, CPU, library) {
   Backend<Cpu>::register_in(library);
+  ListOp::implement<Backend<Cpu>::slopes>(library, "slopes_of");
+  PairsOp::implement<pairs_on<CpuPairs>>(library, "pairs_of");
 }
 
 }  // namespace fgan

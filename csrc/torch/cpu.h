@@ -12,8 +12,8 @@ struct Cpu {
   Tensor like(const Tensor& logits, at::ScalarType dtype) const;
 
   void map(Call& call, int order, TensorList outputs) const;
-  // In the same pass, fills any `gradients` as `map` would at order 1.
-  void sum(Call& call, TensorList scalars, TensorList gradients = {}) const;
+  // In the same pass, fills any `slopes` with weight term'(logits).
+  void sum(Call& call, TensorList scalars, TensorList slopes = {}) const;
 
   static const char* instruction_set();
 };

@@ -1,15 +1,46 @@
 // The CUDA backend: torch's device, stream and allocator around the launchers.
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "cuda/launch.h"
 #include "torch/backend.h"
+#include "torch/pairwise.h"
 
 namespace fgan {
 namespace {
 
-class Cuda {
+template <class T>
+class CudaPairWorker : public PairWorker<T> {
+ public:
+  CudaPairWorker(const Job<T>& job, TileShape largest, c10::Device device, cuda::Queue queue)
+      : job_(job),
+        launcher_{queue},
+        grid_(launcher_.pair_grid(largest.rows, largest.columns)),
+        of_blocks_(at::zeros({grid_.blocks, 4}, at::device(device).dtype(at::kDouble))) {}
+
+  void run(PairTile<T> tile, const Tensor& of_bias) override {
+    Tensor of_groups;
+    if (of_bias.defined()) {
+      of_groups = at::empty({grid_.groups, tile.columns}, of_bias.options().dtype<T>());
+      tile.column_sums = of_groups.mutable_data_ptr<T>();
+    }
+    launcher_.pairs(job_, tile, grid_,
+                    static_cast<PairSums<double>*>(of_blocks_.mutable_data_ptr()));
+    if (of_bias.defined()) of_bias.add_(of_groups.sum(0));
+  }
+
+  Tensor sums() override { return of_blocks_.sum(0); }
+
+ private:
+  const Job<T>& job_;
+  cuda::Launcher<T> launcher_;
+  cuda::PairGrid grid_;
+  Tensor of_blocks_;
+};
+
+class Cuda : public PairDevice {
  public:
   explicit Cuda(c10::Device device) : device_(device), guard_(device) {
     queue_.stream = c10::cuda::getCurrentCUDAStream(device.index()).stream();
@@ -44,6 +75,19 @@ class Cuda {
     });
   }
 
+  int64_t threads() const override { return 1; }
+  // Large enough that launches cost little, and within an H100's second-level cache.
+  int64_t tile_size(int64_t bytes) const override { return (32 << 20) / bytes; }
+
+  std::unique_ptr<PairWorker<float>> worker(const Job<float>& job,
+                                            TileShape largest) const override {
+    return std::make_unique<CudaPairWorker<float>>(job, largest, device_, queue_);
+  }
+  std::unique_ptr<PairWorker<double>> worker(const Job<double>& job,
+                                             TileShape largest) const override {
+    return std::make_unique<CudaPairWorker<double>>(job, largest, device_, queue_);
+  }
+
  private:
   c10::Device device_;
   c10::cuda::CUDAGuard guard_;
@@ -54,6 +98,7 @@ class Cuda {
 
 TORCH_LIBRARY_IMPL(fgan_ops, CUDA, library) {
   Backend<Cuda>::register_in(library);
+  PairsOp::implement<pairs_on<Cuda>>(library, "pairs_of");
 }
 
 }  // namespace fgan

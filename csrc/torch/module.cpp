@@ -1,10 +1,12 @@
-// The Python module. `total`, `terms` and `stats` take the same positional arguments as the ops in
-// torch.ops, but skip its schema parsing and boxing, which cost more than a small loss does.
+// The Python module. Its ops take the same positional arguments as those in torch.ops, but skip
+// its schema parsing and boxing, which cost more than a small loss does.
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
 
-#include "torch/backend.h"
 #include "torch/cpu.h"
+#include "torch/tables.h"
 
 namespace fgan {
 namespace {
@@ -24,7 +26,7 @@ const Tensor& unpack(PyObject* object) {
 }
 
 std::span<PyObject* const> items(PyObject* list) {
-  TORCH_CHECK_TYPE(PyList_Check(list) || PyTuple_Check(list), "expected a list of tensors");
+  TORCH_CHECK_TYPE(PyList_Check(list) || PyTuple_Check(list), "expected a list");
   return {PySequence_Fast_ITEMS(list), size_t(PySequence_Fast_GET_SIZE(list))};
 }
 
@@ -37,12 +39,33 @@ struct Argument<TensorList> {
 };
 
 template <>
-struct Argument<const Weights&> {
-  Weights value;
-  explicit Argument(PyObject* list) : value(items(list).empty() ? no_weights() : Weights()) {
+struct Argument<at::ArrayRef<double>> {
+  c10::SmallVector<double, kNumbers> value;
+  explicit Argument(PyObject* list) {
     for (PyObject* item : items(list)) {
-      value.push_back(item == Py_None ? std::nullopt : std::optional(unpack(item)));
+      value.push_back(PyFloat_AsDouble(item));
+      if (value.back() == -1 && PyErr_Occurred()) throw python_error();
     }
+  }
+};
+
+template <>
+struct Argument<const Tensor&> {
+  const Tensor& value;
+  explicit Argument(PyObject* object) : value(unpack(object)) {}
+};
+
+template <>
+struct Argument<const Optional&> {
+  Optional value;
+  explicit Argument(PyObject* object) : value(object == Py_None ? Optional() : unpack(object)) {}
+};
+
+template <>
+struct Argument<const Optionals&> {
+  Optionals value;
+  explicit Argument(PyObject* list) : value(items(list).empty() ? none() : Optionals()) {
+    for (PyObject* item : items(list)) value.push_back(Argument<const Optional&>(item).value);
   }
 };
 
@@ -58,6 +81,11 @@ PyObject* wrap(Tensors&& tensors) {
     PyList_SET_ITEM(list.ptr(), i, item);
   }
   return list.release().ptr();
+}
+
+// Python needs only the loss.
+PyObject* wrap(PairResults&& results) {
+  return wrap(Tensors{std::get<0>(results)});
 }
 
 template <class Result, class... Parameters>
@@ -77,7 +105,7 @@ PyObject* invoke(const c10::TypedOperatorHandle<Result(Parameters...)>& op, PyOb
 template <auto Op>
 PyObject* entry(PyObject*, PyObject* const* given, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  return invoke(Op(), given, count);
+  return invoke(Op().handle(), given, count);
   END_HANDLE_TH_ERRORS
 }
 
@@ -87,25 +115,46 @@ PyMethodDef method(const char* name) {
           METH_FASTCALL, nullptr};
 }
 
-py::dict describe(std::string_view spelling) {
+// Each loss's name, its aliases, and whether it takes a parameter.
+py::list names() {
+  py::list rows;
+  for (const Entry& entry : catalogue()) {
+    rows.append(py::make_tuple(entry.name, entry.aliases, entry.is_family));
+  }
+  return rows;
+}
+
+py::dict describe(std::string_view name, double parameter) {
   using namespace py::literals;
-  const Loss loss = find_loss(spelling);
-  return py::dict(
-      "name"_a = loss.name, "parameter"_a = loss.is_family ? py::cast(loss.parameter) : py::none(),
-      "has_log_ratio"_a = loss.has_log_ratio(),
-      "default_mode"_a = loss.non_saturating ? "non_saturating" : "minimax",
-      "threshold"_a = loss.threshold, "float32_threshold"_a = rounded_down<float>(loss.threshold));
+  const Loss loss = find_loss(name, parameter);
+  return py::dict("has_log_ratio"_a = loss.has_log_ratio(),
+                  "default_mode"_a = loss.non_saturating ? "non_saturating" : "minimax",
+                  "threshold"_a = loss.threshold,
+                  "float32_threshold"_a = rounded_down<float>(loss.threshold));
+}
+
+FittedTables fit_in_python(const std::string& formula) {
+  const py::gil_scoped_acquire lock;
+  const py::object fitted = py::module_::import("fgan_ops._tabulate").attr("tabulate")(formula);
+  const auto flat = [&](const char* field) {
+    return fitted.attr(field).attr("ravel")().attr("tolist")();
+  };
+  return {flat("rows").cast<std::vector<double>>(), flat("ends").cast<std::array<double, 8>>()};
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
-  static PyMethodDef methods[] = {
-      method<total_op>("total"), method<terms_op>("terms"), method<stats_op>("stats"), {}};
+  static PyMethodDef methods[] = {method<total_op>("total_of"),
+                                  method<terms_op>("terms_of"),
+                                  method<stats_op>("stats_of"),
+                                  method<pairs_op>("pairs_of"),
+                                  {}};
   if (PyModule_AddFunctions(module.ptr(), methods) < 0) throw py::error_already_set();
+  module.def("names", names);
   module.def("describe", describe);
-  module.def("plain_names", plain_names);
   module.def("instruction_set", Cpu::instruction_set);
+  fit_formula = fit_in_python;
 }
 
 }  // namespace fgan

@@ -12,5 +12,5 @@ foreach(real float double)
   target_compile_options(emulated_${real} PRIVATE -fno-strict-aliasing)
 endforeach()
 
-add_executable(check_kernels check_kernels.cpp)
+add_executable(check_kernels check_kernels.cpp check_pairs.cpp)
 target_link_libraries(check_kernels PRIVATE ${FGAN_KERNELS} emulated_float emulated_double)

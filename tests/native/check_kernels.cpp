@@ -1,116 +1,19 @@
 // check_kernels CASES
 // Runs the emulated CUDA kernels and the CPU kernels on seeded layouts, dtypes and sizes, against
-// a plain loop. Every buffer has its exact size, so the address sanitizer sees any stray access.
-#include <algorithm>
-#include <cmath>
+// a plain loop.
 #include <deque>
-#include <numeric>
-#include <random>
-#include <string>
 
-#include "core/catalogue.h"
-#include "core/half.h"
+#include "cases.h"
 #include "core/partition.h"
-#include "cpu/kernels.h"
-#include "cuda/launch.h"
-#include "emulator/cuda/platform.cuh"
-#include "scalar.h"
-
-using namespace fgan;
-using Shape = std::vector<int64_t>;
 
 namespace {
 
-std::mt19937 generator;
-std::string context;
-
-void expect(bool condition, const char* what) {
-  emulator::require(condition, (context + ": " + what).c_str());
-}
-
-int below(int bound) {
-  return int(generator() % bound);
-}
-
-template <class T>
-T pick(std::initializer_list<T> choices) {
-  return choices.begin()[below(int(choices.size()))];
-}
-
-int64_t elements_of(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
-}
-
-struct Array {
-  Dtype dtype{};
-  Shape sizes, strides;
-  int64_t offset = 0;
-  std::vector<char> bytes;
-  bool present = false;
-
-  Array() = default;
-
-  // Dimensions are laid out in `order`, innermost first, with `gap` between elements.
-  Array(Dtype type, const Shape& shape, const Shape& order, int gap, int first)
-      : dtype(type), sizes(shape), strides(shape.size()), offset(first), present(true) {
-    int64_t stride = gap, last = 0;
-    for (const int64_t dim : order) {
-      strides[dim] = stride;
-      last += (sizes[dim] - 1) * stride;
-      stride *= sizes[dim];
-    }
-    const int64_t count = offset + (elements_of(shape) ? last + 1 : 0);
-    bytes.resize(count * size_of(dtype));
-    for (int64_t i = 0; i < count; ++i) set(i, below(4) ? float(below(2001) - 1000) / 256 : 0);
-  }
-
-  void* data() { return bytes.data() + offset * size_of(dtype); }
-  View view() { return {present ? data() : nullptr, dtype, sizes, strides, present}; }
-
-  template <class Stored>
-  Stored& as(int64_t i) {
-    return reinterpret_cast<Stored*>(bytes.data())[i];
-  }
-
-  void set(int64_t i, float x) {
-    switch (dtype) {
-      case Dtype::kFloat64: as<double>(i) = x; break;
-      case Dtype::kFloat32: as<float>(i) = x; break;
-      case Dtype::kBfloat16: as<uint16_t>(i) = uint16_t(to_bfloat16(x)); break;
-      case Dtype::kFloat16: as<uint16_t>(i) = uint16_t(to_float16(x)); break;
-      case Dtype::kBool: as<uint8_t>(i) = x != 0;
-    }
-  }
-
-  // The element that broadcasts to row-major position `index` of `shape`.
-  double at(int64_t index, const Shape& shape) {
-    if (!present) return 1;
-    int64_t i = offset;
-    for (size_t dim = shape.size(); dim-- > 0; index /= shape[dim]) {
-      if (sizes[dim] > 1) i += index % shape[dim] * strides[dim];
-    }
-    switch (dtype) {
-      case Dtype::kFloat64: return as<double>(i);
-      case Dtype::kFloat32: return as<float>(i);
-      case Dtype::kBfloat16: return from_bfloat16<float>(as<uint16_t>(i));
-      case Dtype::kFloat16: return from_float16<float>(as<uint16_t>(i));
-      default: return as<uint8_t>(i);
-    }
-  }
-};
-
-template <class T>
-Dtype any_float() {
-  const Dtype dtype = pick({Dtype::kFloat32, Dtype::kBfloat16, Dtype::kFloat16});
-  return kIsFloat<T> || below(2) ? dtype : Dtype::kFloat64;
-}
-
 struct Input {
-  Array logits, weight, upstream, out;
+  Array logits, weight, label, upstream, out;
 };
 
 template <class T>
-Input draw_input(bool large, bool plain, int order) {
+Input draw_input(bool large, bool plain, bool labelled, int order) {
   // Sizes straddle a packet, a vector, a warp's tile, a CPU block and a CPU tile.
   Shape shape = {pick<int64_t>({0, 1, 3, 4, 5, 16, 17, 131, 132, 255, 256, 257, 511, 513, 2049})};
   if (below(2)) shape = {1 + below(4), 1 + below(3), 1 + below(20), pick<int64_t>({1, 3, 8, 33})};
@@ -130,7 +33,10 @@ Input draw_input(bool large, bool plain, int order) {
   Input input;
   input.logits =
       Array(any_float<T>(), shape, dims, plain ? 1 : pick({1, 1, 2, 3}), plain ? 0 : below(8));
-  if (!plain && below(2)) input.weight = companion(below(2) ? Dtype::kBool : any_float<T>(), false);
+  if (!plain && below(2))
+    input.weight = companion(
+        below(2) ? pick({Dtype::kByte, Dtype::kInt32, Dtype::kInt64}) : any_float<T>(), false);
+  if (labelled) input.label = companion(below(3) ? any_float<T>() : Dtype::kByte, false);
   if (below(4)) input.upstream = companion(any_float<T>(), plain || below(2));
   input.out = Array(order > 0 && below(4) ? input.logits.dtype : kDtypeOf<T>, shape, dims, 1, 0);
   return input;
@@ -166,23 +72,17 @@ template <class T>
 class Case {
  public:
   explicit Case(int seed) : order_(seed % 3), stats_(below(4) == 0), mean_(stats_ || below(2)) {
-    const Loss loss =
-        find_loss(pick({"gan", "gan", "kl", "js", "tv", "hinge", "lsgan", "wgan", "neyman",
-                        "jeffrey", "alpha:0.5", "alpha:3", "weighted_js:0.3"}));
-    job_ = {{prepare<T>(critic_recipe(loss, pick({1., 1., 0.9}), "")),
-             prepare<T>(critic_recipe(loss, 0, ""))},
-            T(loss.threshold)};
-    if (!kIsFloat<T> && below(4) == 0) {
-      job_.terms[1] = prepare<T>(role_recipe(find_loss("js"), "minimax", "jeffrey"));
-    }
+    const bool labelled = !stats_ && below(3) == 0;
+    job_ = any_job<T>(labelled);
     const bool large = below(4) == 0, plain = below(2);
     const int count = large ? 2 : pick({1, 2, 2, 5, 16, 17, 35});
     for (int i = 0; i < count; ++i) {
-      Input& input = inputs_.emplace_back(draw_input<T>(large, plain, order_));
+      Input& input =
+          inputs_.emplace_back(draw_input<T>(large, plain, labelled && i < count / 2, order_));
       if (stats_) input.weight = {};
       Segment& segment = segments_.emplace_back();
       expect(arrange(segment, input.out.strides, input.logits.view(), input.weight.view(),
-                     input.upstream.view()),
+                     input.label.view(), input.upstream.view()),
              "arrange");
       segment.out = input.out.data(), segment.out_dtype = input.out.dtype;
       segment.divisor = mean_ ? double(segment.size) : 1;
@@ -202,26 +102,24 @@ class Case {
     check_sum(device);
   }
 
-  // A sum that has outputs writes there what `map` does, and is itself unchanged.
-  void check_early_gradients(const cpu::KernelsOf<T>& kernels) {
+  // A sum that has outputs writes there what `map` does with no factor, and is itself unchanged.
+  void check_slopes(const cpu::KernelsOf<T>& kernels) {
     for (size_t s = 0; s < inputs_.size(); ++s) {
       Segment segment = segments_[s];
+      segment.upstream.access = Access::kAbsent, segment.divisor = 1;
       std::vector<char>& bytes = inputs_[s].out.bytes;
       kernels.map(job_, 1, segment, 0, segment.size);
       const std::vector<char> expected = bytes;
       std::ranges::fill(bytes, char(0xff));
       const double with = kernels.sum(job_, false, segment, 0, segment.size).terms.value();
-      expect(bytes == expected, "an early gradient differs");
+      expect(bytes == expected, "a slope differs");
       segment.out = nullptr;
-      segment.upstream.access = Access::kAbsent;
       expect(with == kernels.sum(job_, false, segment, 0, segment.size).terms.value(),
-             "early gradients change the sum");
+             "slopes change the sum");
     }
   }
 
  private:
-  static constexpr double kTolerance = kIsFloat<T> ? 4e-6 : 1e-14;
-
   template <class Device>
   void check_map(const Device& device) {
     for (Input& input : inputs_) std::ranges::fill(input.out.bytes, char(0xff));
@@ -229,18 +127,11 @@ class Case {
     for (size_t s = 0; s < inputs_.size(); ++s) {
       Input& in = inputs_[s];
       const Shape& shape = in.logits.sizes;
-      const Dtype dtype = in.out.dtype;
-      const double rounding = dtype == Dtype::kBfloat16  ? 0x1p-8
-                              : dtype == Dtype::kFloat16 ? 0x1p-11
-                              : dtype == Dtype::kFloat32 ? 0x1p-24
-                                                         : 0;
       for (int64_t i = 0; i < segments_[s].size; ++i) {
         const double factor =
             in.weight.at(i, shape) * in.upstream.at(i, shape) / segments_[s].divisor.exact;
         const double exact = factor * term(s, order_, i);
-        const double allowed = (rounding + kTolerance) * std::abs(exact) +
-                               kTolerance * std::abs(factor) +
-                               (dtype == Dtype::kFloat16 ? 0x1p-25 : 0);
+        const double allowed = allowed_error<T>(in.out.dtype, exact, factor);
         expect(std::abs(in.out.at(i, shape) - exact) <= allowed, "an element differs");
       }
     }
@@ -276,14 +167,15 @@ class Case {
     for (int c = 0; c < (stats_ ? int(kStatsChannels) : 1); ++c) {
       const double wanted = double(exact[c]) / (c ? results.tensors[(c - 1) % 2].exact : 1);
       expect(std::isnan(wanted) ? std::isnan(found[c])
-                                : std::abs(found[c] - wanted) <= kTolerance / 4 * scale,
+                                : std::abs(found[c] - wanted) <= kTolerance<T> / 4 * scale,
              "a sum differs");
     }
   }
 
   double term(size_t s, int order, int64_t i) {
     Array& logits = inputs_[s].logits;
-    return scalar_term(job_.terms[segments_[s].side], order, T(logits.at(i, logits.sizes)));
+    return scalar_term(job_.terms[segments_[s].side], order, T(logits.at(i, logits.sizes)),
+                       T(inputs_[s].label.at(i, logits.sizes)));
   }
 
   int order_;
@@ -303,15 +195,10 @@ void check_case(int seed) {
   drawn.check(cuda::Launcher<T>{{nullptr, 1 + below(2)}});
   expect(!drawn.is_small() || emulator::launches == 2, "small inputs take one launch each way");
 
-  std::vector<const cpu::Kernels*> tables = {&cpu::portable};
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2")) tables.push_back(&cpu::avx2);
-  if (__builtin_cpu_supports("avx512vl")) tables.push_back(&cpu::avx512);
-#endif
-  for (const cpu::Kernels* table : tables) {
+  for (const cpu::Kernels* table : cpu_kernels()) {
     context = "case " + std::to_string(seed) + " on " + table->name;
     drawn.check(OnCpu<T>{*table});
-    drawn.check_early_gradients(*table);
+    drawn.check_slopes(*table);
   }
 }
 
@@ -348,10 +235,28 @@ void check_sum_without_overflow() {
   arrange(segment, stride, {logits.data(), Dtype::kFloat32, size, stride, true}, {}, {});
   segment.divisor = 1000;
   float mean = 0;
-  const Job<float> job{{prepare<float>(critic_recipe(find_loss("gan"), 0, ""))}, 0};
+  const Job<float> job{{prepare<float>(recipe_for("conjugate", find_loss("gan")))}, 0};
   cuda::Launcher<float>{{nullptr, 1}}.sum(job, false, {&segment, 1}, {{&mean}, Dtype::kFloat32, {}},
                                           nullptr);
   expect(mean == 3e38f, "the mean overflowed");
+}
+
+// A tenth of e^90 is a float, although e^90 is not.
+void check_share_without_overflow() {
+  context = "a share of a huge term";
+  const float logits[] = {91, 1, 1000}, labels[] = {0.875, 0, 1};
+  float out[3];
+  const int64_t size[] = {3}, stride[] = {1};
+  Segment segment{};
+  arrange(segment, stride, {logits, Dtype::kFloat32, size, stride, true}, {},
+          {labels, Dtype::kFloat32, size, stride, true});
+  segment.divisor = 1, segment.out = out, segment.out_dtype = Dtype::kFloat32;
+  const Job<float> job{{prepare<float>(recipe_for("critic", find_loss("kl"), nullptr, {0, true}))},
+                       0};
+  cuda::Launcher<float>{{nullptr, 1}}.map(job, 0, {&segment, 1});
+  expect(std::abs(out[0] / (std::exp(90.) / 8) - 1) < 1e-6 && std::abs(out[1] - 1) < 1e-6 &&
+             out[2] == -1000,
+         "a term differs");
 }
 
 }  // namespace
@@ -359,8 +264,11 @@ void check_sum_without_overflow() {
 int main(int, char** words) {
   check_huge_indices();
   check_sum_without_overflow();
+  check_share_without_overflow();
   const int cases = std::stoi(words[1]);
-  for (int seed = 0; seed < cases; ++seed)
+  for (int seed = 0; seed < cases; ++seed) {
     (seed % 4 ? check_case<float> : check_case<double>)(seed);
+    check_pairs(seed);
+  }
   std::printf("%d cases agree\n", cases);
 }

@@ -1,10 +1,11 @@
-// probe scalar|vector float32|float64 DIVERGENCE ROLE
+// probe scalar|vector float32|float64 NAME PARAMETER ROLE
 // Reads raw logits from standard input; writes their values, then slopes, then curvatures.
 #include <cstdio>
+#include <cstdlib>
 #include <string_view>
 #include <vector>
 
-#include "core/catalogue.h"
+#include "core/recipe.h"
 #include "cpu/kernels.h"
 #include "scalar.h"
 
@@ -31,8 +32,8 @@ void probe(bool scalar, const Recipe& recipe) {
 }
 
 int main(int count, char** words) {
-  if (count != 5) return 2;
+  if (count != 6) return 2;
   const std::string_view form = words[1], dtype = words[2];
-  const Recipe recipe = role_recipe(find_loss(words[3]), words[4], "");
+  const Recipe recipe = recipe_for(words[5], find_loss(words[3], std::atof(words[4])));
   (dtype == "float32" ? probe<float> : probe<double>)(form == "scalar", recipe);
 }
