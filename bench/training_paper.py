@@ -1,7 +1,7 @@
 """The tables and pictures of docs/paper.md, each made by the `fgan` commands that it prints.
 
 python bench/training_paper.py mixture
-python bench/training_paper.py mnist MNIST_FOLDER --out runs
+python bench/training_paper.py mnist MNIST_FOLDER --out runs [--papers-objective]
 python bench/training_paper.py photos IMAGE_FOLDER --out runs
 """
 
@@ -19,6 +19,7 @@ from PIL import Image, ImageDraw
 from fgan_train.experiments import mixture
 
 TABLE_4 = ("kl", "reverse_kl", "pearson", "neyman", "hellinger", "jeffrey", "js", "gan")
+PAPERS_OBJECTIVE = ("--critic-loss=own", "--mode=minimax", "--penalty=none", "--critic-decay=0")
 CAPTION = 16
 
 
@@ -33,10 +34,14 @@ def fgan(*arguments: object) -> tuple[str, float]:
     return output, sum(after[2:4]) - sum(before[2:4])
 
 
-def train(name: str, data: Path, out: Path, steps: int, count: int) -> float:
+def train(name: str, data: Path, out: Path, steps: int, count: int, *options: str) -> float:
     """Trains one model and draws `count` samples beside its folder. Returns CPU minutes."""
     choice = "--method" if name == "vae" else "--divergence"
-    _, seconds = fgan("train", data, "--out", out / name, choice, name, "--steps", steps)
+    command = "train", data, "--out", out / name, choice, name, "--steps", steps, *options
+    try:
+        _, seconds = fgan(*command)
+    except subprocess.CalledProcessError:  # It diverged, and its last checkpoint is scored.
+        seconds = math.nan
     fgan("sample", out / name, "--count", count, "--out", out / f"{name}.png")
     return seconds / 60
 
@@ -67,16 +72,17 @@ def table_3() -> None:
         print(f"| `{name}` | {' | '.join(cells)} | {max(seconds):.1f} |", flush=True)
 
 
-def table_4(data: Path, out: Path, steps: int) -> None:
-    names = [*TABLE_4, "wasserstein", "vae"]
-    print("| model | score | bandwidth | rarest digit | CPU minutes |")
+def table_4(data: Path, out: Path, steps: int, options: tuple[str, ...]) -> None:
+    names = [*TABLE_4] if options else [*TABLE_4, "wasserstein", "vae"]
+    print("| model | score | bandwidth | rarest digit | CPU minutes | step |")
     for name in names:
-        minutes = train(name, data, out, steps, 36)
+        minutes = train(name, data, out, steps, 36, *options)
         result = json.loads(fgan("evaluate", out / name, data, "--json")[0])
         rarest = min(result["class_shares"].values())
-        print(f"| `{name}` | {score_cells(result)} | {rarest:.1%} | {minutes:.1f} |", flush=True)
+        cells = f"{score_cells(result)} | {rarest:.1%} | {minutes:.1f} | {result['step']}"
+        print(f"| `{name}` | {cells} |", flush=True)
     print(f"| {result['samples']:,} real images | {score_cells(result['real'])} | | |")
-    montage(names, out, 5, out / "mnist.png")
+    montage(names, out, len(names) // 2, out / "mnist.png")
 
 
 def score_cells(score: dict[str, float]) -> str:
@@ -96,12 +102,14 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--out", type=Path, default=Path("runs"))
     parser.add_argument("--steps", type=int, help="by default 10,000 on MNIST and 3,500 on photos")
+    parser.add_argument("--papers-objective", action="store_true", help="own critics, no penalty")
     options = parser.parse_args()
     if options.experiment == "mixture":
         table_3()
     elif options.data is None:
         parser.error(f"{options.experiment} needs the data's folder")
     elif options.experiment == "mnist":
-        table_4(options.data, options.out, options.steps or 10_000)
+        objective = PAPERS_OBJECTIVE if options.papers_objective else ()
+        table_4(options.data, options.out, options.steps or 10_000, objective)
     else:
         photos(options.data, options.out, options.steps or 3500)

@@ -1,6 +1,7 @@
-"""Training steps a second beside a conventional DCGAN loop, and the Parzen score beside cdist.
+"""Training steps a second beside a conventional loop, and the Parzen score beside cdist.
 
 python bench/training_speed.py steps [--size 32] [--compile] [--device cuda]
+python bench/training_speed.py small [--compile] [--device cuda]
 python bench/training_speed.py parzen
 """
 
@@ -20,10 +21,13 @@ from fgan_train import Trainer, networks, parzen_log_likelihood
 from fgan_train.experiments.benchmark import time_interleaved
 
 BATCH = 64
+SMALL_SIZES = ((32, 64), (64, 128), (128, 256))  # Width and batch.
 CYCLE = 4  # Steps from one penalty to the next.
 
 
-def conventional_step(generator: nn.Module, critic: nn.Module, real: Tensor) -> Callable[[], None]:
+def conventional_step(
+    generator: nn.Module, critic: nn.Module, real: Tensor, latent: int = 100
+) -> Callable[[], None]:
     """The loop of PyTorch's DCGAN example, without its reads of the losses."""
     generator_adam, critic_adam = (
         torch.optim.Adam(network.to(real.device).parameters(), 2e-4, (0.5, 0.999))
@@ -34,7 +38,7 @@ def conventional_step(generator: nn.Module, critic: nn.Module, real: Tensor) -> 
     def step() -> None:
         critic_adam.zero_grad()
         binary_cross_entropy_with_logits(critic(real), ones).backward()
-        fake = generator(torch.randn(len(real), 100, device=real.device))
+        fake = generator(torch.randn(len(real), latent, device=real.device))
         binary_cross_entropy_with_logits(critic(fake.detach()), 1 - ones).backward()
         critic_adam.step()
         generator_adam.zero_grad()
@@ -81,13 +85,54 @@ def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
     }
     for name, options in rows.items():
         candidates[name] = partial(Trainer(*pair(), device=device, **options).step, real)
+    print_rates(candidates, device, seconds)
+
+
+def small(device: str, compiled: bool, seconds: float) -> None:
+    """Two hidden layers in each network, on points of the plane."""
+
+    def pair(width: int) -> list[nn.Module]:
+        torch.manual_seed(0)
+        return [
+            nn.Sequential(
+                *(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()),
+                nn.Linear(width, outputs),
+            )
+            for inputs, outputs in ((8, 2), (2, 1))
+        ]
+
+    rows: dict[str, dict[str, Any]] = {
+        "no penalty": {"penalty": None},
+        "no penalty, kl": {"penalty": None, "divergence": "kl"},
+        "default penalty": {},
+    }
+    if compiled:
+        rows |= {f"{name}, compiled": options | {"compile": True} for name, options in rows.items()}
+    for width, batch in SMALL_SIZES:
+        print(f"width {width}, batch {batch}")
+        real = torch.randn(batch, 2, device=device)
+        generator, critic = pair(width)
+        candidates: dict[str, Callable[[], object]] = {
+            "conventional": conventional_step(generator, critic, real, 8)
+        }
+        for name, options in rows.items():
+            generator, critic = pair(width)
+            candidates[name] = partial(
+                Trainer(generator, critic, 8, device=device, **options).step, real
+            )
+        print_rates(candidates, device, seconds / len(SMALL_SIZES))
+
+
+def print_rates(candidates: dict[str, Callable[[], object]], device: str, seconds: float) -> None:
+    """Steps a second, and against the first candidate."""
     times = time_interleaved(
         {name: partial(repeat, step, CYCLE) for name, step in candidates.items()},
         seconds=seconds,
         device=device,
     )
+    first = next(iter(times.values()))
     for name, taken in times.items():
-        print(f"| {name} | {CYCLE / taken:.1f} | {times['conventional, float32'] / taken:.2f}x |")
+        print(f"| {name} | {CYCLE / taken:.1f} | {first / taken:.2f}x |", flush=True)
 
 
 def repeat(call: Callable[[], object], times: int) -> None:
@@ -123,7 +168,7 @@ def parzen() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["steps", "parzen"])
+    parser.add_argument("what", choices=["steps", "small", "parzen"])
     parser.add_argument("--size", type=int, default=32)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--compile", action="store_true")
@@ -133,5 +178,7 @@ if __name__ == "__main__":
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     if arguments.what == "steps":
         steps(arguments.size, arguments.device, arguments.compile, arguments.seconds)
+    elif arguments.what == "small":
+        small(arguments.device, arguments.compile, arguments.seconds)
     else:
         parzen()

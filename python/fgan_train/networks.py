@@ -2,13 +2,36 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 LABEL_FEATURES = 32
 SMALLEST_DCGAN_IMAGE = 8
+# The modules of torch.nn whose layers take each sample alone, unless told to work along it.
+PER_SAMPLE_FAMILIES = {
+    f"torch.nn.modules.{name}"
+    for name in (
+        *("activation", "conv", "dropout", "flatten", "instancenorm", "linear"),
+        *("normalization", "padding", "pixelshuffle", "pooling", "upsampling"),
+    )
+}
+
+
+def treats_samples_alone(layer: nn.Module) -> bool:
+    """Whether no sample's output can depend on another's. An unknown layer might mix them."""
+    if hasattr(layer, "independent_samples"):
+        return bool(layer.independent_samples)
+    kind = type_before_parametrizations(layer)
+    if kind is nn.Sequential:
+        return all(map(treats_samples_alone, layer.children()))
+    if kind is nn.MultiheadAttention:
+        return False
+    axis = getattr(layer, "dim", getattr(layer, "start_dim", 1))
+    return kind.__module__ in PER_SAMPLE_FAMILIES and axis in (1, 2, 3)
 
 
 class Generator(nn.Module):
@@ -38,9 +61,10 @@ class Critic(nn.Module):
         super().__init__()
         self.body, self.classes = body, classes
         self.head = nn.Linear(features, max(classes, 1) * outputs)
-        self.independent_samples = not any(
-            isinstance(layer, nn.BatchNorm2d) for layer in body.modules()
-        )
+
+    @cached_property
+    def independent_samples(self) -> bool:
+        return treats_samples_alone(self.body)
 
     def forward(self, samples: Tensor, labels: Tensor | None = None) -> Tensor:
         output = self.head(self.body(samples))
@@ -137,6 +161,8 @@ def dcgan_critic(
 
 class _FlattenPixels(nn.Flatten):
     """Channels last, so that the gradient comes back in the layout that the activations have."""
+
+    independent_samples = True
 
     def forward(self, input: Tensor) -> Tensor:
         return input.permute(0, 2, 3, 1).flatten(1)

@@ -13,14 +13,16 @@ import numpy as np
 import pandas
 import pytest
 import torch
+from filelock import FileLock
 from PIL import Image
 
 import fgan_ops
 from fgan_train import parzen_log_likelihood
-from fgan_train.cli import evaluate
+from fgan_train.cli import evaluate, train
 from fgan_train.cli.evaluate import class_shares
 from fgan_train.data import image_folders, open_source
 from fgan_train.data.idx import read_idx
+from fgan_train.experiments import demo
 
 EXAMPLES = Path(__file__).parents[2] / "python" / "examples"
 
@@ -39,7 +41,15 @@ def test_demo(fgan):
     output = fgan("demo")
     assert "Found 8 of 8 modes" in output
     assert int(re.search(r"(\d+)%", output)[1]) > 85
-    assert Image.open("fgan-demo.png").size == (720, 360)
+    assert Image.open("fgan-demo.png").size == (1440, 360)
+
+
+def test_the_demos_weak_generator_covers_or_chooses():
+    data, covering = demo.fit_one_gaussian("kl")
+    torch.testing.assert_close(covering.T.cov(), data.T.cov(), atol=0.25, rtol=0)
+    _, choosing = demo.fit_one_gaussian("reverse_kl")
+    assert choosing.mean(0).tolist() == pytest.approx(demo.BLOBS[-1].tolist(), abs=0.07)
+    assert choosing.std(0).tolist() == pytest.approx([demo.BLOB_SPREAD] * 2, abs=0.07)
 
 
 def test_info(fgan):
@@ -166,14 +176,16 @@ def test_options_on_photos(fgan, photos, options):
     assert pandas.read_csv(photos / "run/log.csv")["skipped"].tolist() == [0, 0]
 
 
-def test_a_broken_image_in_a_streamed_folder_is_named_after_saving(fgan, photos, monkeypatch):
+def test_broken_images_in_a_streamed_folder_are_all_named_after_saving(fgan, photos, monkeypatch):
     monkeypatch.setattr(image_folders, "MEMORY_LIMIT", 0)
-    broken = photos / "night/7.jpg"
-    broken.write_bytes(broken.read_bytes()[:-60])
+    broken = [photos / "night/7.jpg", photos / "day/10.jpg"]
+    for path in broken:
+        path.write_bytes(path.read_bytes()[:-60])
     command = ["train", photos, "--out", "run", "--steps", 15, "--width", 4, "--batch-size", 2]
-    assert "7.jpg" in fgan(*command, fails=True)
+    assert re.search(r"(?s)10\.jpg.*7\.jpg", fgan(*command, fails=True))
     assert torch.load("run/checkpoint.pt", weights_only=True)["steps"] > 0
-    broken.unlink()
+    for path in broken:
+        path.unlink()
     assert "step 15" in fgan(*command, "--resume")
 
 
@@ -194,12 +206,52 @@ def test_mistakes_are_named_and_lose_nothing(fgan, table, idx_folder):
         ([*new, "--network", "dcgan"], "DCGAN needs images"),
         ([*new, "--device", "gpu"], "unknown device"),
         ([*new, "--lr", 0], "lr must be positive"),
+        ([*new, "--lr", "nan"], "error: lr must be positive"),
+        ([*new, "--width", 1_000_000], "GiB of memory"),
+        ([*new, "--size", 100_000], "4096"),
+        (["sample", "run", "--out", "x.npy", "--count", 10**12], "GiB of memory"),
         (["sample", "new", "--out", "x.png"], "not a run"),
         (["sample", "run", "--out", "x.jpg"], ".png or .npy"),
         (["compare", table, idx_folder], "differ in width"),
     ]:
         assert message in fgan(*arguments, fails=True)
     assert files == {path: path.read_bytes() for path in Path().rglob("[!.]*") if path.is_file()}
+    assert not Path("new").exists()
+
+
+def test_the_loser_of_a_race_for_a_folder_changes_nothing(fgan, table, monkeypatch):
+    def open_slowly(path, **options):
+        monkeypatch.setattr(train, "open_source", open_source)
+        train.train(table, Path("run"), 2, width=4)
+        files.update({path: path.read_bytes() for path in Path("run").glob("*.*")})
+        return open_source(path, **options)
+
+    files = {}
+    monkeypatch.setattr(train, "open_source", open_slowly)
+    assert "another process" in fgan("train", table, "--out", "run", "--width", 8, fails=True)
+    assert files == {path: path.read_bytes() for path in Path("run").glob("*.*")}
+    with FileLock("other/.lock"):
+        assert "another process" in fgan("train", table, "--out", "other", fails=True)
+    assert not list(Path("other").glob("[!.]*"))
+
+
+@pytest.mark.parametrize(("flag", "fast"), [("--no-autocast", True), ("--autocast", False)])
+def test_resuming_keeps_the_precision(fgan, photos, flag, fast, monkeypatch):
+    monkeypatch.setattr(train, "_has_fast_bfloat16", lambda _: fast)
+    options = ["--width", 4, "--device", "cpu"]
+    fgan("train", photos, "--out", "whole", "--steps", 4, flag, *options)
+    fgan("train", photos, "--out", "parts", "--steps", 2, flag, *options)
+    fgan("train", photos, "--out", "parts", "--steps", 4, "--resume", *options)
+    whole, parts = (torch.load(f"{run}/checkpoint.pt")["networks"] for run in ("whole", "parts"))
+    torch.testing.assert_close(parts, whole, rtol=0, atol=0)
+
+
+def test_the_penalty_of_a_table_fades_unless_its_weight_is_given(fgan):
+    np.save("column.npy", np.random.default_rng(0).normal(size=(600, 1)))
+    fgan("train", "column.npy", "--out", "faded", "--steps", 1)
+    fgan("train", "column.npy", "--out", "fixed", "--steps", 1, "--penalty-weight", 0.05)
+    faded, fixed = (pandas.read_csv(f"{run}/log.csv")["penalty"][0] for run in ("faded", "fixed"))
+    assert 0 < faded < fixed / 1000
 
 
 def test_compare(fgan, photos):

@@ -102,7 +102,7 @@ def test_products_still_follow_the_general_setting_afterwards(products):
 
 def test_graphs_share_a_pool_and_read_the_rate_of_each_step(monkeypatch):
     monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock())
-    optimizer = torch.optim.Adam([torch.zeros(1)], 0.5)
+    optimizer = torch.optim.Adam([torch.zeros(1)], 0.5, fused=True)
     group, graphs = optimizer.param_groups[0], StepGraphs()
 
     def rate_seen(variant):

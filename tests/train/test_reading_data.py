@@ -109,8 +109,10 @@ def test_grey_folders_stay_grey_and_sub_folders_are_classes(tmp_path):
 def test_broken_images_are_all_named(folder):
     (folder / "cut.png").write_bytes((folder / "large.png").read_bytes()[:200])
     (folder / "empty.jpg").touch()
-    with pytest.raises(ValueError, match=r"(?s)cut\.png.*empty\.jpg"):
-        open_source(folder, image_shape=(3, 8, 8)).stored.preload()
+    for index in range(12):
+        (folder / f"a{index}.png").write_text("no image")
+    with pytest.raises(ValueError, match=r"(?s)(a\d+\.png; .*){12}cut\.png.*empty\.jpg"):
+        open_source(folder).stored.preload()
 
 
 def test_idx_files(idx_folder):

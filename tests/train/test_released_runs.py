@@ -24,6 +24,10 @@ def test_a_released_run_samples_and_resumes_as_it_did(fgan, run, data):
         np.testing.assert_allclose(np.load("sample.npy"), np.load(f"{run}-{step}.npy"), atol=1e-5)
 
     assert_sample_of_step(4)
+    before = pandas.read_csv(f"{run}/log.csv")
     fgan("train", data, "--out", run, "--steps", 8, "--resume", "--no-autocast", "--device", "cpu")
     assert_sample_of_step(8)
-    assert pandas.read_csv(f"{run}/log.csv")["step"].tolist() == [4, 8]
+    log = pandas.read_csv(f"{run}/log.csv")
+    assert log["step"].tolist() == [4, 8]
+    pandas.testing.assert_frame_equal(log.loc[:0, before.columns], before)
+    assert run == "vae" or log["divergence"].isna().tolist() == [True, False]

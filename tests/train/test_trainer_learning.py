@@ -1,6 +1,7 @@
 """Every loss and method learns with its defaults, on every kind of input."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -172,13 +173,57 @@ def test_autocast_follows_float32(device):
     assert half[-1]["objective"].item() == pytest.approx(plain[-1]["objective"].item(), abs=0.02)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"mode": "minimax"}, {"update": "alternating"}])
-def test_compiled_steps_follow_eager_ones(options, device):
-    compiled = first_metrics(device=device, compile=True, **options)
-    torch.testing.assert_close(
-        compiled[4], first_metrics(device=device, **options)[4], atol=1e-4, rtol=0
-    )
+def compiled_and_eager(make, real):
+    """The weights after five steps, on given latents."""
+    results = []
+    for compile in (True, False):
+        torch.manual_seed(0)
+        trainer = make(compile=compile, betas=(0.5, 0.9))
+        for optimizer in trainer.optimizers.values():
+            optimizer.param_groups[0]["eps"] = 1e-3  # Or Adam makes a step of mere rounding.
+        metrics = [trainer.step(real, latents=z) for z in torch.randn(5, len(real), 4)]
+        results.append((metrics, trainer.networks.state_dict()))
+    return results
+
+
+def convolutional(**options):
+    shape = (1, 16, 16)
+    critic = networks.dcgan_critic(shape, 4)
+    critic.head = nn.utils.spectral_norm(critic.head)
+    return Trainer(networks.dcgan_generator(shape, 4, 4), critic, 4, **options)
+
+
+COMPILED = {
+    "plain": lambda **options: Trainer(*small_networks(), 4, penalty=None, **options),
+    "weighted": lambda **options: Trainer(*small_networks(), 4, "kl", **options),
+    "minimax": lambda **options: Trainer(*small_networks(), 4, mode="minimax", **options),
+    "alternating": lambda **options: Trainer(
+        *small_networks(), 4, update="alternating", extra_loss=lambda x, *_: x.mean(), **options
+    ),
+    "convolutional": convolutional,
+    "mmd": lambda **options: DistanceTrainer(small_networks()[0], 4, **options),
+    "vae": lambda **options: VAETrainer(*small_networks(outputs=8), 4, "gaussian", **options),
+}
+
+
+@pytest.mark.filterwarnings("error:the step is not compiled")
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case != "plain")) for case in COMPILED]
+)
+def test_compiled_steps_follow_eager_ones(case, device):
+    real = torch.rand(8, 1, 16, 16) if case == "convolutional" else blob(32)
+    compiled, eager = compiled_and_eager(partial(COMPILED[case], device=device), real)
+    torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=0)
+
+
+def test_a_network_that_cannot_be_traced_runs_eagerly():
+    def make(**options):
+        generator, critic = small_networks()
+        critic.register_forward_hook(lambda _, __, logits: logits if logits.sum() < 1e9 else None)
+        return Trainer(generator, critic, 4, **options)
+
+    with pytest.warns(RuntimeWarning, match="the step is not compiled"):
+        torch.testing.assert_close(*compiled_and_eager(make, blob(32)), atol=0, rtol=0)
 
 
 class Stream(IterableDataset):

@@ -2,11 +2,15 @@
 
 import copy
 import csv
+import multiprocessing
 import os
+import resource
 import signal
 import subprocess
 import sys
+import time
 
+import numpy as np
 import pandas
 import pytest
 import torch
@@ -75,17 +79,52 @@ def test_an_existing_run_is_never_overwritten(tmp_path):
     assert_same(saved(tmp_path), before)
 
 
-def test_a_failed_save_leaves_the_last_checkpoint(tmp_path, monkeypatch):
+def test_a_failed_save_leaves_the_last_checkpoint(tmp_path):
     make_trainer().fit(DATA, 3, out=tmp_path)
-
-    def full_disk(_state, file):
-        file.write(b"half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(torch, "save", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        make_trainer().fit(DATA, 6, out=tmp_path, resume=True)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"cannot write .*checkpoint\.pt: File too large"):
+            make_trainer().fit(DATA, 6, out=tmp_path, resume=True, progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved(tmp_path)["steps"] == 3
+
+
+@pytest.mark.parametrize("rate", [np.float64(1e-3), np.float32(1e-3)])
+def test_a_numpy_rate_resumes_and_so_does_one_that_is_already_on_disk(rate, tmp_path):
+    make_trainer(lr=rate).fit(DATA, 2, out=tmp_path)
+    state = saved(tmp_path)
+    state["optimizers"]["generator"]["param_groups"][0]["lr"] = rate / 2
+    torch.save(state, tmp_path / "checkpoint.pt")
+    make_trainer().fit(DATA, 4, out=tmp_path, resume=True)
+    assert saved(tmp_path)["optimizers"]["generator"]["param_groups"][0]["lr"] == rate / 2
+
+
+@pytest.mark.parametrize("note", [lambda: 0, csv.excel()])
+def test_a_state_that_could_not_be_loaded_is_refused_at_the_start(note, tmp_path):
+    trainer = make_trainer()
+    trainer.optimizers["critic"].param_groups[0]["note"] = note
+    with pytest.raises(ValueError, match=r"cannot save.*(lambda|csv\.excel)"):
+        trainer.fit(DATA, 5, out=tmp_path)
+    assert trainer.steps == 0
+
+
+def test_a_flipped_bit_is_noticed_or_harmless(tmp_path):
+    make_trainer().fit(DATA, 1, out=tmp_path)
+    path, state, noticed = tmp_path / "checkpoint.pt", saved(tmp_path), 0
+    content = path.read_bytes()
+    weights = content.index(state["averaged"]["0.weight"].numpy().tobytes())
+    for place in [weights, *range(0, len(content), 211)]:
+        path.write_bytes(content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :])
+        try:
+            loaded = load_checkpoint(path)
+        except ValueError as error:
+            noticed += "damaged" in str(error)
+        else:
+            assert place != weights
+            assert_same(loaded, state)
+    assert noticed > 20
 
 
 def test_the_log_loses_rows_past_the_checkpoint(tmp_path):
@@ -159,8 +198,6 @@ def test_a_step_that_is_not_finite_changes_nothing(poison, device):
     after = trainer.state_dict()
     for state in (before, after):
         del state["steps"]
-        for part in ("networks", "averaged"):
-            state[part] = {k: v for k, v in state[part].items() if v.is_floating_point()}
     assert_same(after, before)
     assert trainer.step(DATA)["skipped"] == 0
 
@@ -219,6 +256,28 @@ def test_a_killed_process_resumes_exactly(number, tmp_path):
     assert_same(resumed.state_dict(), unbroken.state_dict())
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_that_also_ends_the_loaders_workers_saves(number, tmp_path):
+    command = [sys.executable, __file__, str(int(number)), tmp_path, "group"]
+    assert subprocess.run(command, check=False, start_new_session=True).returncode == -number
+    assert saved(tmp_path)["steps"] == 7
+
+
+def train_until_the_group_is_signalled(number, folder):
+    signal.signal(number, signal.SIG_DFL)  # nohup ignores SIGHUP.
+    trainer = make_trainer()
+
+    @trainer.generator.register_forward_hook
+    def kill(*_):
+        if trainer.steps == 6:
+            worker = multiprocessing.active_children()[0]
+            assert os.getpgid(worker.pid) == os.getpid()  # The group is this test's own.
+            os.killpg(os.getpid(), number)
+            time.sleep(0.5)  # So that the worker ends in the middle of the step.
+
+    trainer.fit(DataLoader(DATA, 4, num_workers=1), 100, out=folder, progress=False)
+
+
 def train_until_killed(number, folder):
     torch.set_num_threads(1)
     trainer = make_trainer()
@@ -235,4 +294,5 @@ def train_until_killed(number, folder):
 
 
 if __name__ == "__main__":
-    train_until_killed(int(sys.argv[1]), sys.argv[2])
+    train = train_until_the_group_is_signalled if sys.argv[3:] else train_until_killed
+    train(int(sys.argv[1]), sys.argv[2])

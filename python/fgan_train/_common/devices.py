@@ -1,12 +1,17 @@
-"""Choosing a device that works, and sending tensors to it without waiting."""
+"""Choosing a device that works, and using its memory and threads well."""
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import fgan_ops
+
+CPU = torch.device("cpu")
+SMALL_WORK = 2 * 10**7  # Multiplications a forward pass: a few milliseconds a step.
 
 
 def default_device() -> torch.device:
@@ -16,7 +21,7 @@ def default_device() -> torch.device:
             return resolve_device("cuda")
         except ValueError as error:
             warnings.warn(f"using the CPU: {error}", RuntimeWarning, stacklevel=2)
-    return torch.device("cpu")
+    return CPU
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
@@ -49,6 +54,37 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def require_memory(what: str, size: int, device: torch.device = CPU) -> None:
+    """Refuses at once what could only end in a crash, or never."""
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+    else:
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > total:
+        raise ValueError(
+            f"{what} would take at least {size / 2**30:,.0f} GiB of memory, "
+            f"and {device} has {total / 2**30:,.0f} GiB"
+        )
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """On small work more threads gain nothing, and on a busy machine they wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def threads_for(network: nn.Module, batch: Tensor) -> AbstractContextManager[None]:
+    # A convolution uses each weight at most once for each value; a distance pairs the samples.
+    uses = len(batch) if batch.dim() <= 2 else batch.numel()
+    work = uses * (sum(p.numel() for p in network.parameters()) + len(batch))
+    return one_thread() if work < SMALL_WORK else nullcontext()
 
 
 def _run_a_loss(device: torch.device) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-CPU = torch.device("cpu")
+from .devices import CPU
 
 
 def derive_seed(*key: int | str) -> int:

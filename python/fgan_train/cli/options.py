@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+LARGEST_SEED = 2**63 - 1
+
 Data = Annotated[Path, Argument(help="A folder of idx files or of images, or a .npy file.")]
 RunFolder = Annotated[Path, Argument(help="A folder that fgan train wrote.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU that works.")]
-Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
+Seed = Annotated[int, Option(min=0, max=LARGEST_SEED, help="The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

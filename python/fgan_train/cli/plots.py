@@ -11,9 +11,9 @@ from .._common.files import atomic_write
 from ..experiments.mixture import Fit, mixture_log_density
 
 CURVE_PANELS = (
-    ("objective", "loss", "reconstruction"),
+    ("divergence", "objective", "loss", "reconstruction"),
     ("real_accuracy", "fake_accuracy"),
-    ("penalty", "kl"),
+    ("penalty", "kl", "extra_loss"),
 )
 
 

@@ -1,5 +1,6 @@
 """`fgan sample`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import numpy as np
 from typer import Option
 
 from .. import pictures
+from .._common.devices import require_memory
 from .._common.files import atomic_write
 from .options import Device, RunFolder, Seed
 from .saved_run import load_run
@@ -29,6 +31,8 @@ def sample(
     if suffix == ".png" and count > LARGEST_GRID:
         raise ValueError(f"a picture holds at most {LARGEST_GRID} samples; write a .npy file")
     saved, trainer = load_run(run, device)
+    # As drawn, joined, decoded in float64 and written.
+    require_memory(f"--count {count}", 24 * count * math.prod(saved.encoding.shape))
     samples = saved.draw(trainer, count, seed, label)
     if suffix == ".png":
         pictures.save_png(saved.picture(samples), out)

@@ -31,6 +31,7 @@ class Run:
     encoding: Encoding
     classes: list[str] = field(default_factory=list)
     from_array: bool = False
+    autocast: bool | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
@@ -88,6 +89,20 @@ class Run:
         options["distance"] = settings.method
         return DistanceTrainer(generator, **settings.options_of(DistanceTrainer), **options)
 
+    def least_memory(self, batch_size: int) -> int:
+        """Bytes of a step: weights, gradients, Adam's two moments, and the layers' outputs."""
+        outputs: list[int] = []
+        both = self.settings.method in ("fgan", "vae")
+        with torch.device("meta"):
+            generator, critic = self._networks()
+            trained = nn.ModuleList([generator, critic] if both else [generator])
+            for layer in trained.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
+                    layer.register_forward_hook(lambda _, __, out: outputs.append(out[0].numel()))
+            labels = torch.zeros(2, dtype=torch.int64) if self.classes else None
+            critic(generator(torch.zeros(2, self.settings.latent), labels), labels)
+        return 16 * sum(p.numel() for p in trained.parameters()) + 4 * batch_size * sum(outputs)
+
     def _networks(self) -> tuple[nn.Module, nn.Module]:
         """The generator, and the critic or the VAE's encoder."""
         shape, image, classes = self.encoding.shape, self.encoding.is_image, len(self.classes)
@@ -127,7 +142,8 @@ class Run:
         if self.encoding.is_image:
             by_class = 1 < len(self.classes) <= 20 and len(samples) >= len(self.classes) ** 2
             return pictures.image_grid(samples, len(self.classes) if by_class else None)
-        return pictures.scatter({**({} if data is None else {"data": data}), "samples": samples})
+        beside: pictures.Panels = {} if data is None else {"data": (data, None)}
+        return pictures.scatter(beside | {"samples": (None, samples)})
 
 
 def load_run(folder: Path, device: str | None = None) -> tuple[Run, BaseTrainer]:

@@ -7,14 +7,18 @@ from typing import Annotated, Any, get_type_hints
 
 from typer import Option
 
+import fgan_ops
+
 from .._common.checks import require_choice
 from ..data.encoding import Encoding
 from ..networks import SMALLEST_DCGAN_IMAGE
 from ..training.adversarial import Trainer
 from ..training.base_trainer import BaseTrainer
-from ..training.penalties import PENALTIES, default_penalty
+from ..training.penalties import PENALTIES, default_penalty, fades_by_default
+from .options import LARGEST_SEED
 
 LARGEST_MLP_IMAGE = 32
+LARGEST_IMAGE = 4096
 TRAINER_DEFAULTS = {
     name: parameter.default
     for trainer in (BaseTrainer, Trainer)
@@ -42,16 +46,20 @@ class Settings:
     mode: str | None = _setting("minimax or non_saturating.", None)
     critic_loss: str | None = _setting("own, or gan with weights.", None)
     penalty: str = _setting(f"{', '.join(PENALTIES)} or none.")
-    penalty_weight: float = _setting("Of the gradient penalty.")
+    penalty_weight: float = _setting("Of the gradient penalty, which then does not fade.")
+    adaptive: bool = _setting("Fade the penalty where the data has finer detail.", False)
     conditional: bool = _setting("On the labels.", TRAINER_DEFAULTS["conditional"])
     network: str = _setting("mlp or dcgan; by default by the data.")
-    width: int = _setting("Of the networks.", min=1)
-    latent: int = _setting("Latent dimensions.", min=1)
-    size: int | None = _setting("Side that a folder's images get.", None, min=1)
+    width: int = _setting("Of the networks.", min=1, max=2**20)
+    latent: int = _setting("Latent dimensions.", min=1, max=2**20)
+    size: int | None = _setting("Side that a folder's images get.", None, min=1, max=LARGEST_IMAGE)
     batch_size: int = _setting("For each process.", min=2)
     lr: float = _setting("Adam's learning rate.")
     critic_lr: float = _setting("The critic's learning rate.")
-    seed: int = _setting("The same seed gives the same run.", TRAINER_DEFAULTS["seed"], min=0)
+    critic_decay: float = _setting("The critic's weight decay.", TRAINER_DEFAULTS["critic_decay"])
+    seed: int = _setting(
+        "The same seed gives the same run.", TRAINER_DEFAULTS["seed"], min=0, max=LARGEST_SEED
+    )
 
     def options_of(self, trainer: type[BaseTrainer]) -> dict[str, Any]:
         names = {*signature(BaseTrainer).parameters, *signature(trainer).parameters}
@@ -85,7 +93,9 @@ class Settings:
             width, batch_size, penalty_weight, critic_pace = 512, 128, 4.0, 2
         else:
             width, batch_size, penalty_weight, critic_pace = 128, 256, 0.05, 10
-        penalty = chosen.get("penalty", default_penalty(chosen.get("divergence", cls.divergence)))
+        divergence = fgan_ops.get_divergence(chosen.get("divergence", cls.divergence))
+        penalty = chosen.get("penalty", default_penalty(divergence.name))
+        fades = fades_by_default(divergence, None if penalty == "none" else penalty)
         require_choice("penalty", penalty, (*PENALTIES, "none"))
         if penalty == "wgan_gp":
             penalty_weight = 10.0 if image else 0.1
@@ -100,6 +110,7 @@ class Settings:
             "critic_lr": critic_pace * lr,
             "penalty": penalty,
             "penalty_weight": penalty_weight,
+            "adaptive": fades and method == "fgan" and "penalty_weight" not in chosen,
             "update": "alternating" if chosen.get("critic_steps", 1) > 1 else cls.update,
         }
         return cls(**{**defaults, **chosen})
@@ -113,7 +124,7 @@ def with_settings_as_options(command: Any) -> Callable[..., None]:
     """Shows typer each setting in place of the command's `**settings`. One left out is None."""
     *parameters, _ = signature(command).parameters.values()
     for setting in fields(Settings):
-        option = Option(option_name(setting.name), **setting.metadata)
+        option = Option(**setting.metadata)
         kind = Annotated[setting.type | None, option]  # type: ignore[name-defined]
         parameters.append(
             Parameter(setting.name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)

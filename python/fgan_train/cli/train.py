@@ -1,5 +1,6 @@
 """`fgan train`: starting or resuming a run."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,12 +10,13 @@ from typer import Option
 import fgan_ops
 
 from .. import pictures
-from .._common.devices import resolve_device
-from .._common.files import CHECKPOINT, LOG, RUN_CONFIG
-from ..data.image_folders import ImageFolder
+from .._common.devices import require_memory, resolve_device
+from .._common.files import LOG, RUN_CONFIG
+from ..data.image_folders import BrokenImages, ImageFolder
 from ..data.sources import Source, open_source
 from ..training.base_trainer import BaseTrainer
 from ..training.log import read_log
+from ..training.run_folder import locked
 from .options import Data, Device
 from .output import can_plot
 from .saved_run import Run
@@ -31,7 +33,7 @@ def train(
     steps: Annotated[int, Option(min=1, help="The total; may be raised on resuming.")] = 10_000,
     resume: Annotated[bool, Option("--resume", help="Continue with the run's settings.")] = False,
     device: Device = None,
-    autocast: Annotated[bool | None, Option(help="bfloat16; default for images if fast.")] = None,
+    autocast: Annotated[bool | None, Option(help="bfloat16; for images, if fast.")] = None,
     compile: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
     cuda_graph: Annotated[bool, Option("--cuda-graph", help="Replay steps as graphs.")] = False,
     **settings: Any,
@@ -40,30 +42,48 @@ def train(
     chosen = {name: value for name, value in settings.items() if value is not None}
     if "divergence" in chosen:
         chosen["divergence"] = str(fgan_ops.get_divergence(chosen["divergence"]))
-    run, source = _resumed(data, out, chosen) if _holds_run(out, resume) else _new(data, chosen)
-    if autocast is None:
+    resumed = _holds_run(out, resume)
+    run, source = _resumed(data, out, chosen) if resumed else _new(data, chosen)
+    place = resolve_device(device)
+    needed = run.least_memory(min(run.settings.batch_size, len(source)))
+    require_memory("with this --width, --latent, --size and --batch-size, a step", needed, place)
+    before, run.autocast = run.autocast, run.autocast if autocast is None else autocast
+    if run.autocast is None:
         # bfloat16 has the 8 bits of a pixel, too few for other data.
-        autocast = run.encoding.is_image and _has_fast_bfloat16(resolve_device(device))
-    trainer = run.build(device=device, autocast=autocast, compile=compile, cuda_graph=cuda_graph)
+        run.autocast = run.encoding.is_image and _has_fast_bfloat16(place)
+    trainer = run.build(device=place, autocast=run.autocast, compile=compile, cuda_graph=cuda_graph)
     if isinstance(source.stored, ImageFolder):
         source.stored.preload()
     trainer.ranks.wait()  # Every rank has looked at the folder before the first one writes.
-    if trainer.ranks.rank == 0 and not (out / CHECKPOINT).exists():
-        run.write(out)
-    trainer.fit(
-        source,
-        steps,
-        batch_size=run.settings.batch_size,
-        out=out,
-        resume=resume,
-        on_checkpoint=lambda: _draw_samples(run, trainer, source, out),
-    )
-    if trainer.ranks.rank == 0:
-        if can_plot("curves.png") and (out / LOG).exists() and (rows := read_log(out / LOG)):
-            from .plots import plot_curves
+    first = trainer.ranks.rank == 0
+    with locked(out) if first else nullcontext():
+        if first and not resumed and (out / RUN_CONFIG).exists():
+            raise FileExistsError(f"another process has started a run in {out}")
+        if first and run.autocast != before:
+            run.write(out)
+        try:
+            trainer.fit(
+                source,
+                steps,
+                batch_size=run.settings.batch_size,
+                out=out,
+                resume=resume,
+                on_checkpoint=lambda: _draw_samples(run, trainer, source, out),
+            )
+        except BrokenImages:
+            assert isinstance(source.stored, ImageFolder)
+            source.stored.name_broken_images()  # All of them, now that the run is saved.
+            raise
+        if first:
+            _draw_curves(out)
+            print(f"{out} is at step {trainer.steps}; see {out / 'samples.png'}")
 
-            plot_curves(rows, out / "curves.png")
-        print(f"{out} is at step {trainer.steps}; see {out / 'samples.png'}")
+
+def _draw_curves(folder: Path) -> None:
+    if can_plot("curves.png") and (folder / LOG).exists() and (rows := read_log(folder / LOG)):
+        from .plots import plot_curves
+
+        plot_curves(rows, folder / "curves.png")
 
 
 def _draw_samples(run: Run, trainer: BaseTrainer, source: Source, folder: Path) -> None:

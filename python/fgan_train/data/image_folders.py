@@ -3,9 +3,9 @@
 import os
 import statistics
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,10 @@ SIZE_SURVEY = 100
 MEMORY_LIMIT = 2**30
 
 
+class BrokenImages(ValueError):
+    """Names each file that could not be decoded."""
+
+
 class ImageFolder:
     """The images below a folder, as uint8 tensors of one shape, decoded when asked for.
 
@@ -52,8 +56,9 @@ class ImageFolder:
         if shape is None:
             if size is None:
                 survey = self.files[:: max(1, len(self.files) // SIZE_SURVEY)]
-                size = min(statistics.median_low(map(_short_side, survey)), LARGEST_DEFAULT_SIZE)
-            shape = (1 if all(map(_is_grey, self.files)) else 3, size, size)
+                sides = [min(image.size) for image in _headers(survey)] or [LARGEST_DEFAULT_SIZE]
+                size = min(statistics.median_low(sides), LARGEST_DEFAULT_SIZE)
+            shape = (1 if all(map(_is_grey, _headers(self.files))) else 3, size, size)
         self.shape = (len(self.files), *shape)
         self._decoded: Tensor | None = None
         folders = [file.relative_to(root).parts[:-1] for file in self.files]
@@ -72,12 +77,20 @@ class ImageFolder:
         if np.prod(self.shape) <= MEMORY_LIMIT:
             self._decoded = self._decode(self.files, progress=True)
 
-    def _decode(self, files: list[Path], progress: bool) -> Tensor:
-        images = torch.empty(len(files), *self.shape[1:], dtype=torch.uint8)
+    def name_broken_images(self) -> None:
+        self._decode_each(self.files, lambda _index, _pixels: None, progress=True)
 
+    def _decode(self, files: list[Path], progress: bool) -> Tensor:
+        images = np.empty((len(files), *self.shape[1:]), np.uint8)
+        self._decode_each(files, images.__setitem__, progress)
+        return torch.from_numpy(images)
+
+    def _decode_each(
+        self, files: list[Path], keep: Callable[[int, np.ndarray], None], progress: bool
+    ) -> None:
         def decode(index: int) -> str | None:
             try:
-                images.numpy()[index] = read_image(files[index], self.shape[1:])
+                keep(index, read_image(files[index], self.shape[1:]))
             except ValueError as error:
                 return str(error)
             return None
@@ -86,9 +99,7 @@ class ImageFolder:
             results = pool.map(decode, range(len(files)))
             bar = tqdm(results, "reading", len(files), leave=False, delay=1, disable=not progress)
             if broken := [message for message in bar if message]:
-                more = [f"and {len(broken) - 10} more"] if len(broken) > 10 else []
-                raise ValueError("\n".join(broken[:10] + more))
-        return images
+                raise BrokenImages("\n".join(broken))
 
 
 def read_image(path: Path, shape: Sequence[int]) -> np.ndarray:
@@ -154,11 +165,12 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise ValueError(f"cannot read the image {path}; repair or remove it ({error})") from error
 
 
-def _short_side(path: Path) -> int:
-    with _opened(path) as image:
-        return min(image.size)
+def _headers(files: list[Path]) -> Iterator[Image.Image]:
+    """Broken files are passed over here, to be named together when they are decoded."""
+    for path in files:
+        with suppress(ValueError), _opened(path) as image:
+            yield image
 
 
-def _is_grey(path: Path) -> bool:
-    with _opened(path) as image:
-        return Image.getmodebase(image.mode) == "L" and image.mode != "P"
+def _is_grey(image: Image.Image) -> bool:
+    return Image.getmodebase(image.mode) == "L" and image.mode != "P"

@@ -10,6 +10,7 @@ from torch.distributions import Normal
 
 import fgan_ops
 
+from .._common.devices import one_thread
 from .._common.seeding import seeded
 from ..measures.divergence import activation_at, conjugate_at
 from ..networks import Gaussian, mlp_critic
@@ -70,7 +71,7 @@ def learn_fit(
     on_step: Callable[[], object] = lambda: None,
 ) -> Fit:
     """Fit by the single-step method. With `frozen`, Q stays there and only the critic learns."""
-    with seeded("mixture", seed):
+    with seeded("mixture", seed), one_thread():
         model = Gaussian(frozen.mu, frozen.sigma) if frozen else Gaussian()
         critic = _Critic(stretched=fgan_ops.get_divergence(divergence).name in EXPONENTIAL)
         trainer = Trainer(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 import fgan_ops
 
 from .._common.checks import Samples, as_rows, as_two_sets, require_one_layout
+from .._common.devices import threads_for
 from .._common.precision import full_precision, plain_modes
 from .._common.seeding import seeded
 from .column_views import Views, correction_network, has_full_covariance, inverse_root
@@ -100,7 +101,11 @@ def _fit(critic: nn.Module, p: Split, q: Split) -> nn.Module:
         return fgan_ops.conjugate_loss(logits[: len(p_batch)], logits[len(p_batch) :], "js")
 
     lr = LEARNING_RATE if isinstance(critic, _Critic) else USER_LEARNING_RATE
-    return fit_with_early_stopping(critic, training_loss, lambda m: _validation_loss(m, p, q), lr)
+    batch = p.train[:BATCH].flatten(1) if isinstance(critic, _Critic) else p.train[:BATCH]
+    with threads_for(critic, batch):
+        return fit_with_early_stopping(
+            critic, training_loss, lambda m: _validation_loss(m, p, q), lr
+        )
 
 
 def _validation_loss(critic: nn.Module, p: Split, q: Split) -> Tensor:

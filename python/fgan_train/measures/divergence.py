@@ -15,12 +15,7 @@ from .._common.checks import Samples
 from .._common.precision import plain_modes
 from .density_ratio import FittedRatio, fit_ratio
 
-INSTEAD = {
-    "gan": "use 'js', which is gan + log 4",
-    "least_squares": "use 'pearson' or 'hellinger'",
-    "hinge": "use 'total_variation'",
-    "wasserstein": "use energy_distance or mmd",
-}
+# Conventions differ for these. Any other divergence is described by its spelling.
 SCALES = {
     "kl": "KL(P || Q) in nats",
     "reverse_kl": "KL(Q || P) in nats",
@@ -68,6 +63,11 @@ class Estimate:
         return self
 
 
+def is_f_divergence(divergence: fgan_ops.Divergence) -> bool:
+    """Total variation's critic encodes only the sign of the log ratio."""
+    return divergence.has_log_ratio or divergence.name == "total_variation"
+
+
 def estimate_divergence(
     p: Samples,
     q: Samples,
@@ -82,10 +82,10 @@ def estimate_divergence(
     gives one logit each. Copies of it are trained; it is left as it was.
     """
     chosen = fgan_ops.get_divergence(divergence)
-    if chosen.name in INSTEAD:
+    if not is_f_divergence(chosen) or chosen.name == "gan":
         raise ValueError(
-            f"{chosen.name} is a training loss, with no divergence to estimate on its scale; "
-            + INSTEAD[chosen.name]
+            f"{chosen} is a training loss, with no divergence to estimate on its scale; use "
+            "'js' (which is gan + log 4), 'total_variation', or energy_distance or mmd"
         )
     return estimate_from_ratio(fit_ratio(p, q, critic, seed), chosen).warn_if_vague()
 
@@ -108,8 +108,8 @@ def estimate_from_ratio(fit: FittedRatio, divergence: fgan_ops.Divergence) -> Es
     # Near equal laws the first-order error vanishes, and this second-order one remains.
     second_order = 2 * (1 / len(on_p) + 1 / len(on_q))
     stderr = math.hypot(stderr, second_order)
-    name = divergence.name
-    return Estimate(max(value, 0.0), stderr, str(divergence), SCALES[name], barely_overlap)
+    scale = SCALES.get(divergence.name, f"the integral of q f(p / q), for {divergence}")
+    return Estimate(max(value, 0.0), stderr, str(divergence), scale, barely_overlap)
 
 
 def _barely_overlap(
@@ -120,14 +120,21 @@ def _barely_overlap(
     def share(rows: Tensor) -> float:
         return float(rows.double().mean())
 
-    family = divergence.name
-    if family == "alpha" and divergence.parameter is not None and not 0 < divergence.parameter < 1:
-        family = "kl" if divergence.parameter > 1 else "reverse_kl"
+    grows_on_p, grows_on_q = _has_no_limit(divergence)
     return (
         share(d_p <= 0) + share(d_q > 0) < LITTLE_OVERLAP
-        or (family in ("kl", "pearson", "jeffrey") and share(d_p > reach) > LITTLE_OVERLAP)
-        or (family in ("reverse_kl", "neyman", "jeffrey") and share(d_q < -reach) > LITTLE_OVERLAP)
+        or (grows_on_p and share(d_p > reach) > LITTLE_OVERLAP)
+        or (grows_on_q and share(d_q < -reach) > LITTLE_OVERLAP)
     )
+
+
+def _has_no_limit(divergence: fgan_ops.Divergence) -> tuple[bool, bool]:
+    """Whether the bound's terms still grow far out: where only P has mass, and where only Q has."""
+    if not divergence.has_log_ratio:
+        return False, False
+    far = torch.tensor([40.0, 80.0], dtype=torch.float64)
+    on_p, on_q = activation_at(far, divergence).diff(), -conjugate_at(-far, divergence).diff()
+    return not on_p < 1, not on_q < 1  # An overflow gives NaN.
 
 
 def _bound(divergence: fgan_ops.Divergence, d_p: Tensor, d_q: Tensor) -> Bound:

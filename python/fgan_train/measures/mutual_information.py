@@ -13,6 +13,7 @@ from torch import Tensor, nn
 import fgan_ops
 
 from .._common.checks import Samples, as_rows, require_choice
+from .._common.devices import threads_for
 from .._common.precision import plain_modes
 from .._common.seeding import seeded
 from .column_views import Views, correction_network, has_full_covariance, inverse_root
@@ -76,11 +77,11 @@ def _fit(split: Split, x_width: int, estimator: str) -> nn.Module:
 
     starts = _gaussian_scores(split.train, x_width)
     start = min(starts, key=lambda start: float(validation_loss(start).nan_to_num(math.inf)))
-    return fit_with_early_stopping(
-        _Critic(start, x_width, split.train.shape[2] - x_width).to(split.train.device),
-        lambda critic: _loss(critic(draw(split.train, BATCH)), estimator),
-        validation_loss,
-    )
+    critic = _Critic(start, x_width, split.train.shape[2] - x_width).to(split.train.device)
+    with threads_for(critic, split.train[:BATCH].flatten(1)):
+        return fit_with_early_stopping(
+            critic, lambda model: _loss(model(draw(split.train, BATCH)), estimator), validation_loss
+        )
 
 
 def _loss(scores: Tensor, estimator: str) -> Tensor:

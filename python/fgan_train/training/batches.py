@@ -1,18 +1,19 @@
 """An endless stream of batches that can start again from any position."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, default_collate
 
 from .._common.devices import to_device
 from .._common.seeding import derive_seed, seeded
 
-Data = Tensor | np.ndarray | tuple[Tensor, Tensor] | Dataset[Any] | DataLoader[Any]
+Data = Tensor | ArrayLike | tuple[Tensor, Tensor] | Dataset[Any] | DataLoader[Any]
 
 
 class Position(NamedTuple):
@@ -26,25 +27,29 @@ def stream_batches(
     data: Data, start: Position, *, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
 ) -> Iterator[tuple[Any, Position]]:
     """Yield each batch with the position after it. An epoch draws without replacement."""
-    if isinstance(data, Tensor | np.ndarray):
-        data = TensorDataset(torch.as_tensor(data))
-    elif isinstance(data, tuple):
-        if len({len(part) for part in data}) > 1:
-            raise ValueError(f"samples and labels differ in length: {[len(p) for p in data]}")
-        data = TensorDataset(*map(torch.as_tensor, data))
-    elif isinstance(data, IterableDataset):
-        data = DataLoader(data, batch_size)
+    source = _as_dataset(data, batch_size)
     for epoch in count(start.epoch):
         first = start.batch if epoch == start.epoch else 0
-        if isinstance(data, DataLoader):
-            batches = _loader_epoch(data, first, epoch, (seed, epoch, rank))
+        if isinstance(source, DataLoader):
+            batches = _loader_epoch(source, first, epoch, (seed, epoch, rank))
         else:
-            batches = _dataset_epoch(data, first, batch_size, (seed, epoch), rank, ranks)
+            batches = _dataset_epoch(source, first, batch_size, (seed, epoch), rank, ranks)
         index = first
         for index, batch in enumerate(batches, first + 1):
             yield batch, Position(epoch, index)
         if index == 0:
             raise ValueError("the data gave no batch of at least 2 samples")
+
+
+def as_tensor(name: str, values: Any) -> Tensor:
+    """From a tensor, an array, a data frame or nested lists."""
+    if isinstance(values, Tensor):
+        return values
+    array = values if isinstance(values, np.ndarray) else np.array(values)
+    if array.dtype.kind not in "biuf":
+        kind = type(values).__name__ + (f" of {array.dtype}" if array.ndim else "")
+        raise TypeError(f"{name} must be a tensor, array or data frame of numbers, not a {kind}")
+    return torch.as_tensor(array if min(array.strides, default=0) >= 0 else array.copy())
 
 
 def split_batch(batch: Any) -> tuple[Tensor, Tensor | None]:
@@ -54,6 +59,27 @@ def split_batch(batch: Any) -> tuple[Tensor, Tensor | None]:
     if isinstance(batch, list | tuple) and isinstance(batch[0], Tensor):
         return batch[0], batch[1] if len(batch) > 1 else None
     raise TypeError(f"a batch must be a tensor or (samples, labels), not {type(batch).__name__}")
+
+
+def _as_dataset(data: Any, batch_size: int) -> Any:
+    if isinstance(data, tuple):
+        if len({len(part) for part in data}) > 1:
+            raise ValueError(f"samples and labels differ in length: {[len(p) for p in data]}")
+        return TensorDataset(*(as_tensor("data", part) for part in data))
+    first = data
+    while isinstance(first, list) and first:
+        first = first[0]
+    if hasattr(data, "__array__") or isinstance(first, float):
+        return TensorDataset(as_tensor("data", data))
+    if isinstance(data, IterableDataset):
+        return DataLoader(data, batch_size)
+    indexed = hasattr(data, "__getitem__") and not isinstance(data, Mapping | str)
+    if not (indexed or isinstance(data, DataLoader)):
+        raise TypeError(
+            "data must be a tensor, array, data frame, (samples, labels), Dataset or DataLoader, "
+            f"which can be read again for each epoch, not a {type(data).__name__}"
+        )
+    return data
 
 
 def _dataset_epoch(

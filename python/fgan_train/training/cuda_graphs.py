@@ -2,14 +2,16 @@
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-Metrics = dict[str, Tensor]
+from .gradients import Metrics
+from .updates import skips_on_device
+
 Inputs = tuple[Tensor | None, ...]
 WARM_UP_STEPS = 3
 
@@ -35,9 +37,11 @@ class StepGraphs:
         step: Callable[..., Metrics],
         variant: Hashable,
         inputs: Inputs,
-        optimizers: Iterable[Optimizer],
+        optimizers: Collection[Optimizer],
     ) -> Metrics:
         """`step` must launch the same work whenever `variant` and the inputs' shapes are equal."""
+        if not all(map(skips_on_device, optimizers)):
+            raise ValueError("cuda_graph needs Adam or AdamW with fused=True")
         groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         # A graph reads its learning rates from memory, but has the other settings built in.
         constants = [{**group, "lr": None, "params": id(group["params"])} for group in groups]

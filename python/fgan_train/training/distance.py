@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from .._common.checks import require_choice
 from ..measures.distances import EnergyKernel, GaussianKernel, Kernel, discrepancy, median_distance
-from .base_trainer import BaseTrainer
-from .cuda_graphs import Metrics
+from .base_trainer import BaseTrainer, Found, Parameters
+from .gradients import Metrics, gradients
 
 # At the median alone the kernel sees little more than the mean and the covariance.
 BANDWIDTH_FACTORS = (1 / 16, 1 / 4, 1.0)
@@ -31,15 +31,17 @@ class DistanceTrainer(BaseTrainer):
         self.distance = distance
 
     def _learn(self, real: Tensor, labels: Tensor | None, latents: Tensor) -> Metrics:
-        rows = real.reshape(len(real), -1)
+        median = median_distance(real.reshape(len(real), -1)) if self.distance == "mmd" else None
+        return self._descend(("generator",), self._of_generator, real, latents, median)
+
+    def _of_generator(
+        self, parameters: Parameters, real: Tensor, latents: Tensor, median: Tensor | None
+    ) -> Found:
         kernels: list[Kernel] = [EnergyKernel()]
-        if self.distance == "mmd":
-            median = median_distance(rows)
+        if median is not None:
             kernels = [GaussianKernel(factor * median) for factor in BANDWIDTH_FACTORS]
-
-        def objective() -> tuple[Tensor, Metrics]:
-            fake = self._generate(real, None, latents)
-            loss = discrepancy(rows, fake.reshape(len(fake), -1), kernels)
-            return loss, {"loss": loss}
-
-        return self._descend(("generator",), objective)
+        fake = self._generate(real, None, latents)
+        loss = discrepancy(real.reshape(len(real), -1), fake.reshape(len(fake), -1), kernels)
+        extra = self._extra_losses(fake, real, None)
+        total = sum(extra.values(), loss)
+        return [gradients([total], parameters[0])], total, {"loss": loss, **extra}

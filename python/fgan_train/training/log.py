@@ -5,21 +5,25 @@ import io
 import math
 import re
 from pathlib import Path
+from typing import Any
 
-from .._common.files import atomic_write
+from .._common.files import atomic_write, naming_failures
 
 DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+(?:[eE][-+]?\d+)?)$")
 
 
 def append_log(path: Path, row: dict[str, float]) -> None:
-    """In the order of the file's own columns, if it has any."""
-    with path.open("a+", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    """In the order of the file's own columns, to which any new ones are added."""
+    with (
+        naming_failures(path),
+        path.open("a+", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
         file.seek(0)
-        header = next(csv.reader(file), None)
-        writer = csv.DictWriter(file, header or row, extrasaction="ignore")
-        if header is None:
-            writer.writeheader()
-        writer.writerow(row)
+        header = next(csv.reader(file), [])
+        if row.keys() <= set(header):
+            csv.DictWriter(file, header).writerow(row)
+            return
+    _write_log(path, [*read_log(path), row])
 
 
 def read_log(path: Path, last_step: float = math.inf) -> list[dict[str, str]]:
@@ -37,8 +41,9 @@ def read_log(path: Path, last_step: float = math.inf) -> list[dict[str, str]]:
                 raise ValueError("the first line is not a header with a step column, in UTF-8")
             if len(cells) < len(header) and lines.line_num > text.count("\n"):
                 break  # Half-written.
-            if len(cells) != len(header):
+            if len(cells) > len(header):
                 raise ValueError(f"it has {len(cells)} cells, and the header {len(header)}")
+            cells += [""] * (len(header) - len(cells))  # Some programs drop empty last cells.
             if delimiter != ",":
                 cells = [DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in cells]
             if int(cells[header.index("step")]) <= last_step:
@@ -52,10 +57,15 @@ def read_log(path: Path, last_step: float = math.inf) -> list[dict[str, str]]:
 
 def rewind_log(path: Path, step: int) -> None:
     """Drop the rows after `step`, which a resumed run writes again, and any half-written row."""
-    if not path.exists():
-        return
+    if path.exists():
+        _write_log(path, read_log(path, step))
+
+
+def _write_log(path: Path, rows: list[dict[str, Any]]) -> None:
     text = io.StringIO()
-    if rows := read_log(path, step):
-        csv.writer(text).writerows([rows[0], *(row.values() for row in rows)])
+    if rows:
+        writer = csv.DictWriter(text, list(rows[0] | rows[-1]))
+        writer.writeheader()
+        writer.writerows(rows)
     with atomic_write(path) as file:
         file.write(text.getvalue().encode(errors="surrogateescape"))

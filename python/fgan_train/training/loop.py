@@ -1,20 +1,26 @@
 """The training loop: logging, checkpoints, signals, and stopping when steps keep failing."""
 
+import math
 import sys
+import warnings
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from .._common.devices import threads_for
 from .batches import Data, Position, split_batch, stream_batches
-from .cuda_graphs import Metrics
+from .gradients import Metrics
 from .processes import Ranks
 from .run_folder import RunFolder
 from .signals import deferred_signals
 
 SKIPPED_STEPS_LIMIT = 20
-SHOWN_METRICS = ("loss", "objective", "real_accuracy", "fake_accuracy")
+SHOWN_METRICS = ("loss", "divergence", "real_accuracy", "fake_accuracy")
+SCALE_REACH = 100
+FAILED = 1000  # A reason to stop that is no signal's number.
 
 
 class TrainingDiverged(FloatingPointError):
@@ -26,8 +32,10 @@ class Trainable(Protocol):
     position: Position
     seed: int
     ranks: Ranks
+    networks: nn.ModuleDict
 
     def step(self, real: Tensor, labels: Tensor | None) -> Metrics: ...
+    def sample(self, count: int, labels: Tensor | None) -> Tensor: ...
     def skipped_in_a_row(self) -> int: ...
 
 
@@ -38,8 +46,12 @@ def train(
     batch_size: int,
     folder: RunFolder,
     log_every: int,
+    on_step: Callable[[Metrics], object] | None,
     progress: bool,
 ) -> list[dict[str, float]]:
+    if trainer.steps >= steps:
+        folder.save()
+        return []
     ranks = trainer.ranks
     batches = stream_batches(
         data,
@@ -49,24 +61,31 @@ def train(
         rank=ranks.rank,
         ranks=ranks.count,
     )
+    batch, position = next(batches)  # Before the signals: a loader sets a handler of its own.
+    real, labels = split_batch(batch)
+    if trainer.steps == 0:
+        _check_scale(real, trainer.sample(len(real), labels))
+    folder.save()
     rows: list[dict[str, float]] = []
     unlogged: list[Metrics] = []
     hidden = not progress or ranks.rank > 0
     bar = tqdm(total=steps, initial=trainer.steps, unit="step", disable=hidden, mininterval=0.5)
-    with deferred_signals() as signals, bar:
-        while trainer.steps < steps:
-            try:
-                batch, position = next(batches)
-            except Exception:
-                folder.save()  # Such as a broken image: the steps so far are sound.
-                raise
+    with deferred_signals() as signals, threads_for(trainer.networks, real), bar:
+        while True:
             real, labels = split_batch(batch)
             unlogged.append(trainer.step(real, labels))
-            trainer.position = position
-            bar.update()
-            stop = ranks.largest(max(signals, default=0))
-            last = stop or trainer.steps >= steps
-            if last or trainer.steps % log_every == 0:
+            trainer.position, done, failure = position, trainer.steps >= steps, None
+            try:
+                if on_step is not None:
+                    on_step(unlogged[-1])
+                bar.update()
+                if not (done or signals):
+                    batch, position = next(batches)
+                    split_batch(batch)
+            except BaseException as error:  # Such as a broken image: the steps so far are sound.
+                failure = error
+            stop = ranks.largest(signals[0] if signals else FAILED if failure else 0)
+            if done or stop or trainer.steps % log_every == 0:
                 skipped = trainer.skipped_in_a_row()
                 if skipped >= min(SKIPPED_STEPS_LIMIT, trainer.steps):
                     raise TrainingDiverged(
@@ -78,14 +97,31 @@ def train(
                 folder.log(row)
                 shown = {name: f"{row[name]:.3g}" for name in SHOWN_METRICS if name in row}
                 bar.set_postfix(shown, refresh=False)
-                if last or (folder.is_due() and not skipped):
+                if done or stop or (folder.is_due() and not skipped):
                     folder.save()
             if stop:
+                ranks.wait()  # torchrun kills every rank once one has gone.
+                if stop == FAILED:
+                    raise failure or RuntimeError("another process has stopped with an error")
                 signals.append(stop)
                 bar.write(f"Stopped at step {trainer.steps}.{folder.last_checkpoint()}", sys.stderr)
-                ranks.wait()  # torchrun kills every rank once one has gone.
-                break
-    return rows
+            if done or stop:
+                return rows
+
+
+def _check_scale(real: Tensor, fake: Tensor) -> None:
+    """Weights move by about the learning rate a step, so a generator cannot change its units."""
+    data, samples = (x.detach().cpu().double().reshape(len(x), -1) for x in (real, fake))
+    size, reach = (float(x.abs().median(0).values.max()) for x in (data, samples))
+    if real.is_floating_point() and math.inf > size > SCALE_REACH * max(reach, 1):
+        raise ValueError(
+            f"the data has values near {size:.4g}, and the generator's are near {reach:.2g}; "
+            "scale the data to about mean 0 and deviation 1, or scale the generator's output"
+        )
+    spread, start = (float(x.std(0).max()) for x in (data, samples))
+    if 0 < spread * SCALE_REACH < min(start, 1):
+        message = f"the data's deviation is only {spread:.2g}; scale it to about 1"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _summarise(trainer: Trainable, steps: list[Metrics]) -> dict[str, float]:
@@ -100,6 +136,7 @@ def _cause(real: Tensor, metrics: Metrics) -> str:
     if not real.isfinite().all():
         return "the data holds NaN or infinite values"
     names = [name for name, value in metrics.items() if not value.isfinite()]
+    names = [name for name in names if name != "divergence"]  # It takes no part in the loss.
     return (
         f"{' and '.join(names) or 'the gradient'} did not stay finite; "
         "try a lower learning rate or a stronger penalty"

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .gradients import Gradients
+
 
 class Ranks:
     """Joins the process group that `torchrun` describes, unless the caller already has."""
@@ -34,9 +36,7 @@ class Ranks:
         local = values.flatten().logsumexp(0, keepdim=True) - math.log(values.numel())
         if self.count == 1:
             return local
-        everyone = local.new_empty(self.count)
-        dist.all_gather(list(everyone.split(1)), local)
-        return everyone.logsumexp(0, keepdim=True) - math.log(self.count)
+        return self._gather(local).logsumexp(0, keepdim=True) - math.log(self.count)
 
     def largest(self, value: int) -> int:
         """Waits for every rank."""
@@ -49,9 +49,39 @@ class Ranks:
     def wait(self) -> None:
         self.largest(0)
 
-    def copy_from_first(self, module: torch.nn.Module) -> None:
-        if self.count > 1:
-            for tensor in (*module.parameters(), *module.buffers()):
-                packed = tensor.detach().contiguous()
-                dist.broadcast(packed, 0)
-                tensor.detach().copy_(packed)
+    def agree_on_rows(self, count: int) -> None:
+        """Before `join`, and outside any compiled graph: batches may differ in length."""
+        self._rows = self.largest(count)
+
+    def join(self, rows: Tensor) -> Tensor:
+        """Every rank's rows in turn, with NaN for those that a shorter batch lacks."""
+        if self.count == 1:
+            return rows
+        padded = torch.nn.functional.pad(rows, (0, 0, 0, self._rows - len(rows)), value=math.nan)
+        return self._gather(padded.contiguous())
+
+    def mean_gradients(self, parameters: list[Tensor], gradients: Gradients) -> Gradients:
+        """In one message. A parameter that this rank did not use may have been used by another."""
+        if self.count == 1 or not parameters:
+            return gradients
+        pairs = zip(parameters, gradients, strict=True)
+        filled = [torch.zeros_like(p) if gradient is None else gradient for p, gradient in pairs]
+        means = self.mean(torch.cat([x.flatten() for x in filled])).split(
+            [x.numel() for x in filled]
+        )
+        return [mean.view_as(x).to(x.dtype) for mean, x in zip(means, filled, strict=True)]
+
+    def copy_from_first(self, tensors: list[Tensor]) -> None:
+        if self.count == 1:
+            return
+        for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+            alike = [tensor.detach() for tensor in tensors if tensor.dtype == dtype]
+            packed = torch.cat([tensor.flatten() for tensor in alike])
+            dist.broadcast(packed, 0)
+            for tensor, part in zip(alike, packed.split([x.numel() for x in alike]), strict=True):
+                tensor.copy_(part.view_as(tensor))
+
+    def _gather(self, rows: Tensor) -> Tensor:
+        parts = [torch.empty_like(rows) for _ in range(self.count)]
+        dist.all_gather(parts, rows)
+        return torch.cat(parts)

@@ -22,6 +22,18 @@ class Saveable(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other processes out of a run. One that holds the lock may take it again."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock", timeout=0, is_singleton=True).acquire()
+    except Timeout:
+        raise FileExistsError(f"another process is training in {folder}") from None
+    with held:
+        yield
+
+
 class RunFolder:
     """With `out` None, nothing is read or written."""
 
@@ -30,7 +42,7 @@ class RunFolder:
         trainer: Saveable,
         out: str | Path | None,
         checkpoint_seconds: float,
-        on_checkpoint: Callable[[], None] | None,
+        on_checkpoint: Callable[[], object] | None,
     ) -> None:
         self.trainer, self.path = trainer, Path(out or "")
         self.reads = out is not None
@@ -42,17 +54,12 @@ class RunFolder:
     def opened(self, resume: bool) -> Iterator[None]:
         with ExitStack() as stack:
             if self.writes:
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    stack.enter_context(FileLock(self.path / ".lock", timeout=0))
-                except Timeout:
-                    raise FileExistsError(f"another process is training in {self.path}") from None
+                stack.enter_context(locked(self.path))
             if self.reads:
                 self._load(resume)
                 self.trainer.ranks.wait()  # Every rank has looked before the first one writes.
             if self.writes:
                 rewind_log(self.path / LOG, self.trainer.steps)
-                self.save()
             yield
 
     def _load(self, resume: bool) -> None:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .._common.checks import require_choice
-from .base_trainer import BaseTrainer
-from .cuda_graphs import Metrics
+from .base_trainer import BaseTrainer, Found, Parameters
+from .gradients import Metrics, gradients
 
 
 class Decoder(nn.Module):
@@ -58,19 +58,24 @@ class VAETrainer(BaseTrainer):
         super().__init__({"generator": self.decoder, "encoder": encoder}, latent, **options)
 
     def _learn(self, real: Tensor, labels: Tensor | None, latents: Tensor) -> Metrics:
-        def objective() -> tuple[Tensor, Metrics]:
-            encoded = self._run(self.encoder, real, labels).to(real.dtype)
-            if encoded.shape[1:] != (needed := (2 * self.latent[0], *self.latent[1:])):
-                raise ValueError(
-                    f"the encoder must give a mean and a log variance for each latent dimension, "
-                    f"shape {needed} a sample, not {tuple(encoded.shape[1:])}"
-                )
-            mean, log_variance = encoded.chunk(2, 1)
-            posterior = mean + (log_variance / 2).exp() * latents
-            decoded = self._generate(real, labels, posterior, self.decoder.network)
-            reconstruction = -self.decoder.log_likelihood(real, decoded).mean()
-            kl = (mean.square() + log_variance.expm1() - log_variance).sum(1).mean() / 2
-            loss = reconstruction + kl
-            return loss, {"loss": loss, "reconstruction": reconstruction, "kl": kl}
+        return self._descend(("generator", "encoder"), self._of_both, real, labels, latents)
 
-        return self._descend(("generator", "encoder"), objective)
+    def _of_both(
+        self, parameters: Parameters, real: Tensor, labels: Tensor | None, latents: Tensor
+    ) -> Found:
+        encoded = self._run(self.encoder, real, labels).to(real.dtype)
+        if encoded.shape[1:] != (needed := (2 * self.latent[0], *self.latent[1:])):
+            raise ValueError(
+                f"the encoder must give a mean and a log variance for each latent dimension, "
+                f"shape {needed} a sample, not {tuple(encoded.shape[1:])}"
+            )
+        mean, log_variance = encoded.chunk(2, 1)
+        posterior = mean + (log_variance / 2).exp() * latents
+        decoded = self._generate(real, labels, posterior, self.decoder.network)
+        reconstruction = -self.decoder.log_likelihood(real, decoded).mean()
+        kl = (mean.square() + log_variance.expm1() - log_variance).sum(1).mean() / 2
+        loss, extra = reconstruction + kl, self._extra_losses(decoded, real, labels)
+        total, split = sum(extra.values(), loss), len(parameters[0])
+        found = gradients([total], [*parameters[0], *parameters[1]])
+        metrics = {"loss": loss, "reconstruction": reconstruction, "kl": kl, **extra}
+        return [found[:split], found[split:]], total, metrics
