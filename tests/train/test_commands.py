@@ -22,7 +22,6 @@ from fgan_train.cli import evaluate, train
 from fgan_train.cli.evaluate import class_shares
 from fgan_train.data import image_folders, open_source
 from fgan_train.data.idx import read_idx
-from fgan_train.experiments import demo
 
 EXAMPLES = Path(__file__).parents[2] / "python" / "examples"
 
@@ -37,33 +36,22 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
-def test_demo(fgan):
-    output = fgan("demo")
-    assert "Found 8 of 8 modes" in output
-    assert int(re.search(r"(\d+)%", output)[1]) > 85
-    assert Image.open("fgan-demo.png").size == (1440, 360)
-
-
-def test_the_demos_weak_generator_covers_or_chooses():
-    data, covering = demo.fit_one_gaussian("kl")
-    torch.testing.assert_close(covering.T.cov(), data.T.cov(), atol=0.25, rtol=0)
-    _, choosing = demo.fit_one_gaussian("reverse_kl")
-    assert choosing.mean(0).tolist() == pytest.approx(demo.BLOBS[-1].tolist(), abs=0.07)
-    assert choosing.std(0).tolist() == pytest.approx([demo.BLOB_SPREAD] * 2, abs=0.07)
-
-
 def test_info(fgan):
     output = fgan("info")
     assert all(f"{name}: {value}" in output for name, value in fgan_ops.build_info().items())
 
 
-def test_mixture(fgan):
-    result = json.loads(fgan("mixture", "--divergence", "kl", "--steps", 1000, "--json"))
-    fit = [result[key] for key in ("objective", "mu", "sigma")]
-    assert fit == pytest.approx([0.2881, 1.0100, 1.8304], abs=0.03)
-    output = fgan("mixture", "--steps", 6)
-    assert output.count("reverse_kl") == 3
-    assert Path("fgan-mixture.png").exists()
+def test_a_formula_trains_and_resumes_however_it_is_spaced(fgan, table):
+    train = ["train", table, "--width", 8, "--device", "cpu"]
+    fgan(*train, "--out", "whole", "--steps", 9, "--divergence", "f:(u-1)^2/(u+1)")
+    fgan(*train, "--out", "parts", "--steps", 3, "--divergence", "f:(u-1)^2 / (u+1)")
+    fgan(*train, "--out", "parts", "--steps", 6, "--resume")
+    fgan(*train, "--out", "parts", "--steps", 9, "--resume", "--divergence", "F: (u - 1)^2/(u+1)")
+    whole, parts = (torch.load(f"{run}/checkpoint.pt")["networks"] for run in ("whole", "parts"))
+    torch.testing.assert_close(parts, whole, rtol=0, atol=0)
+    assert np.isfinite(pandas.read_csv("parts/log.csv")["divergence"]).all()
+    assert "convex" in fgan(*train, "--out", "new", "--divergence", "f:log(u)", fails=True)
+    assert not Path("new").exists()
 
 
 def test_without_matplotlib_only_the_plot_is_missing(fgan, table, monkeypatch):

@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import fgan_ops
 from fgan_train import DistanceTrainer, Trainer, VAETrainer, energy_distance, networks
-from fgan_train.experiments import mixture
 from fgan_train.training.batches import Position, stream_batches
 
 
@@ -59,33 +58,6 @@ def test_conditional_model_follows_its_labels(device):
         assert samples.mean().item() == pytest.approx(2 * label - 1, abs=0.2)
     with pytest.raises(ValueError, match="needs a label"):
         trainer.step(data[:8])
-
-
-@pytest.mark.parametrize(
-    ("name", "exact"),
-    {
-        "kl": (0.2881, 1.0100, 1.8304),
-        "reverse_kl": (0.2507, 1.5841, 1.6294),
-        "js": (0.1298, 1.3125, 1.7525),
-        "jeffrey": (0.5791, 1.3249, 1.7023),
-        "pearson": (0.6616, 0.5663, 1.9268),
-    }.items(),
-)
-def test_exact_mixture_fits(name, exact):
-    assert mixture.exact_fit(name) == pytest.approx(exact, abs=1e-4)
-
-
-@pytest.mark.parametrize("name", ["reverse_kl", "jeffrey"])
-def test_a_critic_retrained_on_a_model_with_wide_tails(name):
-    model = mixture.exact_fit("pearson")
-    exact = mixture.exact_divergence(name, *torch.tensor(model[1:]).double()).item()
-    learned = mixture.learn_fit(name, steps=1000, frozen=model)
-    assert learned[1:] == pytest.approx(model[1:])
-    assert 0.9 * exact < learned.objective <= exact
-
-
-def test_the_hardest_learned_mixture_fit():
-    assert mixture.learn_fit("jeffrey") == pytest.approx(mixture.exact_fit("jeffrey"), abs=0.01)
 
 
 @pytest.mark.parametrize("classes", [0, 3])

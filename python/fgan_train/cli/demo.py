@@ -7,11 +7,11 @@ from typer import Option
 
 from .. import pictures
 from ..experiments.demo import MODES, STEPS, WEAK_STEPS, fit_one_gaussian, run_demo
-from .options import Device, Seed
+from .options import DIVERGENCE_HELP, Device, Seed
 
 
 def demo(
-    divergence: Annotated[str, Option(help="Any loss of fgan_ops.")] = "gan",
+    divergence: Annotated[str, Option(help=DIVERGENCE_HELP)] = "gan",
     steps: Annotated[int, Option(min=1)] = STEPS,
     seed: Seed = 0,
     device: Device = None,

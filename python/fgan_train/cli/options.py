@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 LARGEST_SEED = 2**63 - 1
+DIVERGENCE_HELP = "A name such as kl, or your own f, as in 'f:(u-1)^2/(u+1)'."
 
 Data = Annotated[Path, Argument(help="A folder of idx files or of images, or a .npy file.")]
 RunFolder = Annotated[Path, Argument(help="A folder that fgan train wrote.")]

@@ -15,7 +15,7 @@ from ..networks import SMALLEST_DCGAN_IMAGE
 from ..training.adversarial import Trainer
 from ..training.base_trainer import BaseTrainer
 from ..training.penalties import PENALTIES, default_penalty, fades_by_default
-from .options import LARGEST_SEED
+from .options import DIVERGENCE_HELP, LARGEST_SEED
 
 LARGEST_MLP_IMAGE = 32
 LARGEST_IMAGE = 4096
@@ -38,7 +38,7 @@ class Settings:
     """Everything that decides a run's result. A setting named as a trainer's option is that one."""
 
     method: str = _setting("fgan, mmd, energy or vae.", "fgan")
-    divergence: str = _setting("Any loss of fgan_ops.", TRAINER_DEFAULTS["divergence"])
+    divergence: str = _setting(DIVERGENCE_HELP, TRAINER_DEFAULTS["divergence"])
     update: str = _setting("single-step or alternating.", TRAINER_DEFAULTS["update"])
     critic_steps: int = _setting(
         "For each generator step.", TRAINER_DEFAULTS["critic_steps"], min=1

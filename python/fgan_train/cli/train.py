@@ -47,8 +47,9 @@ def train(
     place = resolve_device(device)
     needed = run.least_memory(min(run.settings.batch_size, len(source)))
     require_memory("with this --width, --latent, --size and --batch-size, a step", needed, place)
-    before, run.autocast = run.autocast, run.autocast if autocast is None else autocast
-    if run.autocast is None:
+    if autocast is not None:
+        run.autocast = autocast
+    elif run.autocast is None:
         # bfloat16 has the 8 bits of a pixel, too few for other data.
         run.autocast = run.encoding.is_image and _has_fast_bfloat16(place)
     trainer = run.build(device=place, autocast=run.autocast, compile=compile, cuda_graph=cuda_graph)
@@ -57,9 +58,9 @@ def train(
     trainer.ranks.wait()  # Every rank has looked at the folder before the first one writes.
     first = trainer.ranks.rank == 0
     with locked(out) if first else nullcontext():
-        if first and not resumed and (out / RUN_CONFIG).exists():
-            raise FileExistsError(f"another process has started a run in {out}")
-        if first and run.autocast != before:
+        if first:
+            if not resumed and (out / RUN_CONFIG).exists():
+                raise FileExistsError(f"another process has started a run in {out}")
             run.write(out)
         try:
             trainer.fit(
