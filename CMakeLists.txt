@@ -59,7 +59,8 @@ endif()
 # is the copy in torch's include folder, which is the one that libtorch_python was built with.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(fgan_torch OBJECT csrc/torch/autograd.cpp csrc/torch/module.cpp csrc/torch/call.cpp
-            csrc/torch/cpu.cpp csrc/torch/ops.cpp csrc/torch/pairwise.cpp csrc/torch/tables.cpp)
+            csrc/torch/cpu.cpp csrc/torch/ops.cpp csrc/torch/pairwise.cpp csrc/torch/products.cpp
+            csrc/torch/tables.cpp)
 target_include_directories(fgan_torch SYSTEM PRIVATE "${FGAN_TORCH_DIR}/include"
                            "${FGAN_TORCH_DIR}/include/torch/csrc/api/include")
 target_link_libraries(fgan_torch PRIVATE Python::Module)

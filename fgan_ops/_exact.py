@@ -88,7 +88,10 @@ class Exact:
         if curvature < -1e-50:
             raise refusal(formula, "is not strictly convex at u = 1")
         if curvature < 1e-50:
-            raise refusal(formula, "has f''(1) = 0: it is not strictly convex, or too flat to be held to the error bound")
+            raise refusal(
+                formula,
+                "has f''(1) = 0: it is not strictly convex, or too flat for the error bound",
+            )
 
     def _exp(self, x: Any) -> Any:
         if self._mp.mag(_value(x)) > 1000:

@@ -1,4 +1,4 @@
-"""A user's formula in u, parsed into steps and evaluated on any kind of number. Nothing is executed."""
+"""A user's formula in u, parsed into steps that any kind of number can run. Nothing is executed."""
 
 import ast
 import math
@@ -39,7 +39,9 @@ def parse(formula: str) -> list[str]:
         if token["other"]:
             raise refusal(formula, f"has a syntax error: unexpected {word!r}")
         if token["name"] and word not in ("u", *FUNCTIONS):
-            raise refusal(formula, f"has the unknown name {word!r}; it may use u, log, exp and sqrt")
+            raise refusal(
+                formula, f"has the unknown name {word!r}; it may use u, log, exp and sqrt"
+            )
         if token["number"]:
             if math.isinf(float(word)) or re.search(r"e[+-]?[0-9]{5}", word):
                 raise refusal(formula, f"has a number too large or small to evaluate: {word}")

@@ -1,4 +1,4 @@
-"""The ops on DTensors. Each rank runs the kernels on its own shard, and only scalars are exchanged."""
+"""The ops on DTensors. Each rank runs the kernels on its shard, and only scalars are exchanged."""
 
 import math
 from typing import Any

@@ -5,6 +5,7 @@ the many short polynomials that a kernel can look up.
 """
 
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +110,7 @@ def tabulate(formula: str) -> Tables:
     sides = {
         sign: [
             series
-            for inner, outer in zip(EDGES, EDGES[1:], strict=False)
+            for inner, outer in pairwise(EDGES)
             for series in _fit(exact, sign, inner, outer, bits[sign, outer])
         ]
         for sign in (1, -1)
@@ -117,12 +118,17 @@ def tabulate(formula: str) -> Tables:
 
     length = min(1 / 8, *(each.outer - each.inner for side in sides.values() for each in side))
     # The series next to zero are the usual ones to need shorter pieces, and are quick to cut.
-    for _, sign, series in sorted((each.inner, sign, each) for sign in sides for each in sides[sign]):
+    for _, sign, series in sorted(
+        (each.inner, side, each) for side in sides for each in sides[side]
+    ):
         while (miss := _rows(series, length)[1]) is not None:
             if (length := length / 2) < SHORTEST:
                 raise _unbounded(formula, sign * miss)
     tails = {sign: _tail(side[-1], sign) for sign, side in sides.items()}
-    rows = [np.concatenate([*(_rows(each, length)[0] for each in side), tails[sign][0]], 1) for sign, side in sides.items()]
+    rows = [
+        np.concatenate([*(_rows(each, length)[0] for each in side), tails[sign][0]], 1)
+        for sign, side in sides.items()
+    ]
     return Tables(
         np.stack(rows, 1).reshape(2, 2, 2, -1, DEGREE + 2),
         np.stack([ends for _, ends in tails.values()], -1),

@@ -82,7 +82,9 @@ def _companions(given: Any, side: Side | None, logits: list[Tensor], argument: s
     ]
 
 
-def _label(given: Label, side: Side | None, logits: list[Tensor], argument: str) -> tuple[float, list[Any]]:
+def _label(
+    given: Label, side: Side | None, logits: list[Tensor], argument: str
+) -> tuple[float, list[Any]]:
     """One side's label: a number, or else a tensor for each of its tensors."""
     if isinstance(given, (Tensor, list, tuple)):
         if not isinstance(given, Tensor) and not all([isinstance(x, Tensor) for x in given]):
@@ -175,7 +177,10 @@ def conjugate_loss(
         weights += _companions(fake_weight, fake, logits[split:], "fake_weight")
     labels: list[Any] = []
     numbers: Any = real_label, fake_label
-    if not ((type(real_label) is float or (type(real_label) is int and real_label == 1)) and (type(fake_label) is float or (type(fake_label) is int and fake_label == 0))):
+    if not (
+        (type(real_label) is float or (type(real_label) is int and real_label == 1))
+        and (type(fake_label) is float or (type(fake_label) is int and fake_label == 0))
+    ):
         of_real = _label(real_label, real, logits[:split], "real_label")
         of_fake = _label(fake_label, fake, logits[split:], "fake_label")
         numbers, labels = (of_real[0], of_fake[0]), of_real[1] + of_fake[1]
@@ -248,7 +253,9 @@ def generator_loss(
     if mean or reduction == "sum":
         return _run("total_of", term, logits, weights, [], 0, mean)
     _check_unreduced(reduction)
-    return _shaped_like(fake, _run("terms_of", term, logits, weights, [], 0, False, [], 0, 0, False))
+    return _shaped_like(
+        fake, _run("terms_of", term, logits, weights, [], 0, False, [], 0, 0, False)
+    )
 
 
 def _elementwise(term: Term, logits: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def _products(x: Tensor, y: Tensor) -> torch.dtype:
 def _on_the_stored_matrix(term: Term, tensors: list[Any], mean: bool) -> Tensor:
     """For devices that have no kernel."""
     on_meta = [None if each is None else each.detach().to("meta") for each in tensors]
-    registered("pairs_of", term)(*term, *on_meta, mean, torch.float32, 0)  # for its checks
+    registered("pairwise_loss", term)(*term, *on_meta, mean, torch.float32)  # for its checks
     x, y, scale, bias, positives = tensors
     v = x.to(term_dtype(x, y)) @ y.to(term_dtype(x, y)).T
     v = v * (1 if scale is None else scale) + (0 if bias is None else bias)
@@ -58,7 +58,7 @@ def pairwise_loss(
     """The critic's loss on the logits scale * x @ y.T + bias, which are never stored.
 
     The positive pairs are the real side, and all others the fake side. `positives` is None for the
-    diagonal, each row's column (N,), or index pairs (2, K). `bias` may have a value for each column.
+    diagonal, each row's column (N,), or index pairs (2, K). `bias` may be one for each column.
     "mean" adds the means of the two sides, and "sum" adds up all pairs.
     """
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
@@ -71,7 +71,13 @@ def pairwise_loss(
     labels = number(real_label, "real_label"), number(fake_label, "fake_label")
     term, mean = choose("critic", divergence, None, *labels), reduction == "mean"
     wider = y if y.dtype == torch.float64 else x
-    tensors = [x, y, _optional(scale, 1, wider, "scale"), _optional(bias, 0, wider, "bias"), positives]
+    tensors = [
+        x,
+        y,
+        _optional(scale, 1, wider, "scale"),
+        _optional(bias, 0, wider, "bias"),
+        positives,
+    ]
     if not (x.is_cpu or x.is_meta or (x.is_cuda and CUDA)):
         return _on_the_stored_matrix(term, tensors, mean)
-    return op("pairs_of", term, tensors)(*term, *tensors, mean, _products(x, y), 0)[0]
+    return op("pairwise_loss", term, tensors)(*term, *tensors, mean, _products(x, y))

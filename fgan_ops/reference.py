@@ -178,7 +178,11 @@ def _alpha(k: float) -> Formulas:
             return (u**k - 1 - k * (u - 1)) / (k * (k - 1))
         # Each form cancels only towards the order that the other is used for.
         log = torch.where(u == 0, 1, u).log()
-        y = (u * _growth(log, k - 1) - (u - 1)) / k if k > 0.5 else (_growth(log, k) - (u - 1)) / (k - 1)
+        y = (
+            (u * _growth(log, k - 1) - (u - 1)) / k
+            if k > 0.5
+            else (_growth(log, k) - (u - 1)) / (k - 1)
+        )
         return torch.where(u == 0, 1 / k if k > 0 else math.inf, y)
 
     def b_of_d(d: Tensor) -> Tensor:
@@ -335,7 +339,9 @@ def derivative_under_labels(
         return real - fake if label_order == 1 else torch.zeros_like(v)
     if name == "wasserstein":
         return (1 - 2 * labels) * torch.where(labels == 0.5, fake.clamp(-1, 1), fake)
-    return _blend((labels * real).where(labels != 0, 0), ((1 - labels) * fake).where(labels != 1, 0), v)
+    return _blend(
+        (labels * real).where(labels != 0, 0), ((1 - labels) * fake).where(labels != 1, 0), v
+    )
 
 
 def generator_term(name: str, parameter: Parameter, mode: str, critic: Formulas | None) -> Function:

@@ -88,7 +88,11 @@ def views(draw, shape, dtype, device):
     offset = draw(st.integers(0, 7))
     generator = torch.Generator().manual_seed(draw(st.integers(0, 99)))
     storage = torch.randn(offset + reach, generator=generator)
-    storage = storage > 0 if dtype == torch.bool else (storage if dtype.is_signed else storage.abs()).to(dtype)
+    storage = (
+        storage > 0
+        if dtype == torch.bool
+        else (storage if dtype.is_signed else storage.abs()).to(dtype)
+    )
     return storage.to(device).as_strided(shape, strides, offset)
 
 

@@ -11,14 +11,11 @@ from hypothesis import strategies as st
 import accuracy
 import fgan_ops
 import literal
-from fgan_ops import reference
 from support import (
     CURVES,
     LE_CAM,
     ROLES,
     ROOT,
-    WITH_RATIO,
-    derivatives,
     formulas,
     kernel_derivatives,
     logits,
@@ -238,7 +235,16 @@ def test_lower_instruction_sets(capability, kernels):
     assert run_python("-c", code, env=environment).strip() == kernels
     files = [
         ROOT / "tests" / f"test_{name}.py"
-        for name in ("accuracy", "reductions", "layouts", "hard_cases", "other_critics", "labels", "formulas", "pairwise")
+        for name in (
+            "accuracy",
+            "reductions",
+            "layouts",
+            "hard_cases",
+            "other_critics",
+            "labels",
+            "formulas",
+            "pairwise",
+        )
     ]
     run_python(
         "-m",

@@ -151,7 +151,9 @@ def test_weights_and_labels_under_func_transforms(device):
 
         torch.testing.assert_close(jvp(loss, (x[0],), (x[1],))[1], slope @ x[1])
         torch.testing.assert_close(vmap(grad(loss))(x), slope.expand(2, 3))
-        torch.testing.assert_close(value_and_gradients(lambda x: vmap(loss)(x).sum(), x)[1], slope.expand(2, 3))
+        torch.testing.assert_close(
+            value_and_gradients(lambda x: vmap(loss)(x).sum(), x)[1], slope.expand(2, 3)
+        )
     with pytest.raises(ValueError, match="broadcast"):
         vmap(lambda x: generator_loss(x, weight=torch.eye(3, device=device)))(
             torch.eye(3, device=device)

@@ -32,21 +32,31 @@ def whole(tensors):
 def dtensors(rank):
     mesh = init_device_mesh("cpu", (2,))
     functions = [
-        lambda v, w, y: conjugate_loss(v, [v * 2], "kl", real_weight=w, real_label=y, fake_weight=2),
+        lambda v, w, y: conjugate_loss(
+            v, [v * 2], "kl", real_weight=w, real_label=y, fake_weight=2
+        ),
         lambda v, w, y: generator_loss([v, w, y], LE_CAM, reduction="sum"),
-        lambda v, w, y: conjugate_loss(v, None, real_label=y, reduction="none").sum() + conjugate(w).sum(),
+        lambda v, w, y: (
+            conjugate_loss(v, None, real_label=y, reduction="none").sum() + conjugate(w).sum()
+        ),
     ]
     # Five rows are split three and two, and one row leaves a rank with nothing.
     for rows in (5, 1):
         inputs = torch.randn(rows, 3), torch.randn(rows, 1), torch.rand(3)
-        for of_logits, of_others in [(Shard(0), Shard(0)), (Shard(1), None), (Replicate(), Shard(0))]:
+        for of_logits, of_others in [
+            (Shard(0), Shard(0)),
+            (Shard(1), None),
+            (Replicate(), Shard(0)),
+        ]:
             placed = [
                 x if where is None else distribute_tensor(x, mesh, [where])
                 for x, where in zip(inputs, (of_logits, of_others, of_others), strict=True)
             ]
             for function in functions[: 3 if of_others else 2]:
                 found = value_and_gradients(function, *placed)
-                torch.testing.assert_close(whole(found), list(value_and_gradients(function, *inputs)))
+                torch.testing.assert_close(
+                    whole(found), list(value_and_gradients(function, *inputs))
+                )
             loss, stats = conjugate_loss(*placed[:2]), critic_stats(placed[:2], None, "kl")
             assert all(x.placements == (Replicate(),) for x in (loss, *stats))
             expected = list(critic_stats(inputs[:2], None, "kl"))
@@ -82,7 +92,9 @@ def _rank(rank, check, folder):
     dist.destroy_process_group()
 
 
-@pytest.mark.parametrize("check", [ddp_with_one_rank_fully_masked, dtensors, local_rows_against_gathered_columns])
+@pytest.mark.parametrize(
+    "check", [ddp_with_one_rank_fully_masked, dtensors, local_rows_against_gathered_columns]
+)
 def test_on_two_ranks(check, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(_rank, (check, tmp_path), nprocs=2)

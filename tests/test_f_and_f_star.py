@@ -88,7 +88,9 @@ def test_a_formulas_f_is_as_written(formula, at_zero, at_two):
     assert get_divergence(formula).f(wide([0, 2])).tolist() == pytest.approx([at_zero, at_two])
 
 
-@pytest.mark.parametrize(("name", "which"), [("hinge", "f"), ("lsgan", "f"), ("wgan", "f_star"), (LE_CAM, "f_star")])
+@pytest.mark.parametrize(
+    ("name", "which"), [("hinge", "f"), ("lsgan", "f"), ("wgan", "f_star"), (LE_CAM, "f_star")]
+)
 def test_a_missing_function_is_named(name, which):
     with pytest.raises(ValueError, match=f"has no {which}$"):
         getattr(get_divergence(name), which)(torch.ones(1))

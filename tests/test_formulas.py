@@ -93,7 +93,9 @@ def test_random_convex_formulas_property(device, formula, v):
 @pytest.mark.parametrize("formula", FORMULAS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_further_out_is_monotone_and_never_nan(formula, dtype, device):
-    far = torch.cat([torch.linspace(80, 800, 3000), torch.logspace(3, 38, 200), torch.tensor([math.inf])])
+    far = torch.cat(
+        [torch.linspace(80, 800, 3000), torch.logspace(3, 38, 200), torch.tensor([math.inf])]
+    )
     for sign in (1, -1):
         v = sign * far.to(device, dtype)
         for role in ("activation", "conjugate"):
@@ -105,7 +107,9 @@ def test_further_out_is_monotone_and_never_nan(formula, dtype, device):
 
 
 def test_power_tails_go_on_exactly(device):
-    v = torch.tensor([-math.inf, -1e20, -300, 300, 1e20, math.inf], dtype=torch.float64, device=device)
+    v = torch.tensor(
+        [-math.inf, -1e20, -300, 300, 1e20, math.inf], dtype=torch.float64, device=device
+    )
     torch.testing.assert_close(found("f:u*log(u)", v), found("alpha:1", v))
     assert fgan_ops.activation(v, LE_CAM).tolist() == pytest.approx([-3] * 3 + [1] * 3)
 
@@ -159,7 +163,10 @@ def test_mpmaths_own_precision_is_left_alone():
     ("formula", "cause"),
     [
         *((text, "syntax error") for text in ["", "2u", "u**", "(u", "u(2)", "log", "()", "u<1"]),
-        *((text, "syntax error") for text in ["log(*u)", "log(u,2)", "u//2", "(" * 240 + "u" + ")" * 240]),
+        *(
+            (text, "syntax error")
+            for text in ["log(*u)", "log(u,2)", "u//2", "(" * 240 + "u" + ")" * 240]
+        ),
         ("x*log(x)", "unknown name 'x'"),
         ("__import__('os')", "unknown name '__import__'"),
         ("u+" * 250 + "u", "501 characters"),
@@ -171,7 +178,7 @@ def test_mpmaths_own_precision_is_left_alone():
         ("(u-1)^2-1e-20*(u^3-1)", "not strictly convex"),
         ("(u-1)^2+0.01*exp(-1000*(u-3)^2)", "not strictly convex near u = 3"),
         ("(u-1)^2+sqrt((u-2)^2)-1", "cannot be held to the error bound near u = (1.99|2)"),
-        ("(u-1)^4", "too flat to be held to the error bound"),
+        ("(u-1)^4", "too flat for the error bound"),
         ("u^5000-1", "error bound"),
         ("9^9^9^9*u", "too large"),
         ("1e999*(u-1)^2", "too large"),

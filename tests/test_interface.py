@@ -261,7 +261,11 @@ def test_module(name):
             "fake_weight of shape .2. does not broadcast",
         ),
         (lambda: conjugate_loss(X, X, fake_weight=X[None]), ValueError, "does not broadcast"),
-        (lambda: conjugate_loss(X, X, real_weight=X.cfloat()), TypeError, "real_weight must be bool"),
+        (
+            lambda: conjugate_loss(X, X, real_weight=X.cfloat()),
+            TypeError,
+            "real_weight must be bool",
+        ),
         (lambda: conjugate_loss(X, X, real_weight="2"), TypeError, "real_weight must be"),
         (lambda: conjugate_loss(None, X, real_weight=X), ValueError, "without its logits"),
         (lambda: conjugate_loss([X], X, real_weight=X), TypeError, "must be a list"),
@@ -308,7 +312,9 @@ def test_bad_input(call, error, message):
 
 @pytest.mark.parametrize("name", ["weighted_js:0.1", "weighted_js:0.3", "weighted_js:0.9"])
 def test_accuracy_is_exact_beside_a_threshold_that_float32_lacks(name, device):
-    nearest = torch.tensor(fgan_ops._C.describe("weighted_js", get_divergence(name).parameter)["threshold"])
+    nearest = torch.tensor(
+        fgan_ops._C.describe("weighted_js", get_divergence(name).parameter)["threshold"]
+    )
     v = torch.stack([nearest.nextafter(nearest - 1), nearest, nearest.nextafter(nearest + 1)])
     expected = (fgan_ops.log_ratio(v.double(), name) > 0).float()
 

@@ -18,7 +18,9 @@ def unreduced(v, name, label):
     return conjugate_loss(v, None, name, real_label=label, reduction="none")
 
 
-@pytest.mark.parametrize(("name", "plain"), [("gan", binary_cross_entropy_with_logits), ("lsgan", mse_loss)])
+@pytest.mark.parametrize(
+    ("name", "plain"), [("gan", binary_cross_entropy_with_logits), ("lsgan", mse_loss)]
+)
 @given(data=st.data(), shape=shapes, dtype=st.sampled_from([*DTYPES, torch.bool]))
 def test_torchs_own_losses_property(name, plain, device, data, shape, dtype):
     v = data.draw(views(shape, data.draw(st.sampled_from(DTYPES[:2])), device))
@@ -46,7 +48,9 @@ def test_each_share_is_accurate_at_every_exponent_property(name, device, v, y):
             for share, side in [(y, real), (1 - y, fake)]
             if share
         )
-        gap = found_y.cpu().double().clamp(-largest, largest) - exact[order].clamp(-largest, largest)
+        gap = found_y.cpu().double().clamp(-largest, largest) - exact[order].clamp(
+            -largest, largest
+        )
         known = size.isfinite() & ~exact[order].isnan()
         assert (gap.abs() <= 16 * 2**-23 * size + 2**-125)[known].all(), order
         assert not found_y.isnan().any()
@@ -94,14 +98,19 @@ def test_gradcheck_of_every_operand(name, reduction, device):
 
     # Weights and labels of exactly 0 and 1 have their true gradients too.
     inputs = [[0.3, -0.2, 0.6], [0.1, 0.7, -0.3]], [0.4, -0.1], [[0], [1.5]], [0, 1, 0.3], 0.2
-    inputs = [torch.tensor(x, dtype=torch.float64, device=device, requires_grad=True) for x in inputs]
+    inputs = [
+        torch.tensor(x, dtype=torch.float64, device=device, requires_grad=True) for x in inputs
+    ]
     assert gradcheck(loss, inputs, check_forward_ad=True, check_batched_grad=True)
     assert gradgradcheck(loss, inputs, check_fwd_over_rev=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_gradient_has_its_operands_shape_and_dtype(dtype, device):
-    v, half = torch.zeros(4, 1000, device=device), torch.full((4, 1), 0.5, dtype=dtype, device=device)
+    v, half = (
+        torch.zeros(4, 1024, device=device),
+        torch.full((4, 1), 0.5, dtype=dtype, device=device),
+    )
     _, of_weight, of_label = value_and_gradients(
         lambda w, y: conjugate_loss(v + 1, None, "lsgan", real_weight=w, real_label=y), half, half
     )

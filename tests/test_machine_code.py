@@ -59,5 +59,5 @@ def test_the_tight_loops_load_sixteen_bytes_asynchronously(floats):
     for kernel in ("sum_kernelILi1", "map_kernelILi0", "map_kernelILi1"):
         (code,) = (code for name, code in floats.items() if kernel in name)
         assert {load.split(".")[-1] for load in re.findall(r"LDGSTS\S*", code)} == {"128"}
-        # Each loop leaves one later tile of floats in flight, or three of halves.
-        assert set(re.findall(r"DEPBAR\.LE SB0, (\w+)", code)) == {"0x1", "0x3"}
+        # Each loop leaves two later tiles of floats in flight, or five of halves.
+        assert set(re.findall(r"DEPBAR\.LE SB0, (\w+)", code)) == {"0x2", "0x5"}

@@ -50,7 +50,10 @@ def probe(command, name, role, v):
     dtype = str(v.dtype).removeprefix("torch.")
     loss = get_divergence(name)
     result = subprocess.run(
-        [*command, dtype, loss.name, str(loss.parameter or 0), role], input=v.numpy().tobytes(), capture_output=True, check=True
+        [*command, dtype, loss.name, str(loss.parameter or 0), role],
+        input=v.numpy().tobytes(),
+        capture_output=True,
+        check=True,
     )
     return list(torch.frombuffer(bytearray(result.stdout), dtype=v.dtype).view(3, -1))
 

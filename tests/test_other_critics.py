@@ -101,7 +101,9 @@ def test_a_doubled_logit_keeps_its_tails(name, device):
         ("alpha:1.5", "pearson", math.inf, -math.inf, 0),
     ],
 )
-def test_float64_derivatives_overflow_only_with_the_exact_ones(name, critic, v, slope, curvature, device):
+def test_float64_derivatives_overflow_only_with_the_exact_ones(
+    name, critic, v, slope, curvature, device
+):
     found = derivatives(
         lambda x: fgan_ops.generator_loss(x, name, critic_divergence=critic),
         torch.tensor(v, dtype=torch.float64, device=device),

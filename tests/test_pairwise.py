@@ -27,7 +27,9 @@ def stored(x, y, scale=1, bias=0, name="gan", positives=None, reduction="mean", 
     for side, label in zip([mask, ~mask], labels, strict=True):
         term = reference.critic_term(loss.name, loss.parameter, label)
         for order, out in enumerate([value, slope, bend]):
-            out[side] = reference.derivative(term, v[side], order) / (side.sum() if reduction == "mean" else 1)
+            out[side] = reference.derivative(term, v[side], order) / (
+                side.sum() if reduction == "mean" else 1
+            )
     empty = math.nan if reduction == "mean" and (mask.all() or not mask.any()) else 0
 
     def results(value, g, x, y, scale, scores):
@@ -37,11 +39,15 @@ def stored(x, y, scale=1, bias=0, name="gan", positives=None, reduction="mean", 
     reach = x.abs() @ y.abs().T
     moved = 1 + scale.abs() * reach + bias.abs()  # the rounding of a logit, in eps
     sizes = value.abs() + slope.abs() * moved, slope.abs() + bend.abs() * moved
-    return results(value, slope, x, y, scale, scores), results(*sizes, x.abs(), y.abs(), scale.abs(), reach)
+    return results(value, slope, x, y, scale, scores), results(
+        *sizes, x.abs(), y.abs(), scale.abs(), reach
+    )
 
 
 def check(found, exact, sizes, eps):
-    for name, y, truth, size in zip(["loss", "x", "y", "scale", "bias"], found, exact, sizes, strict=False):
+    for name, y, truth, size in zip(
+        ["loss", "x", "y", "scale", "bias"], found, exact, sizes, strict=False
+    ):
         if y is None:
             continue
         info = torch.finfo(y.dtype)
@@ -69,7 +75,9 @@ def problems(draw, device):
         positives = torch.randint(-m, m, (n,), generator=generator)
     elif form == "pairs":
         count = draw(st.sampled_from([0, 1, 30, 3000])) if n and m else 0
-        positives = torch.stack([torch.randint(-k, k or 1, (count,), generator=generator) for k in (n, m)])
+        positives = torch.stack(
+            [torch.randint(-k, k or 1, (count,), generator=generator) for k in (n, m)]
+        )
         positives = torch.cat([positives, positives[:, :5]], 1)
     if positives is not None:
         positives = positives.to(device, draw(st.sampled_from([torch.int64, torch.int32])))
@@ -114,6 +122,26 @@ def test_the_stored_matrix_property(device, data, name, reduction, labels, train
     check([loss.detach(), *(leaf.grad for leaf in leaves)], exact, sizes, eps)
 
 
+@pytest.mark.parametrize("width", [64, 77, 1024, 1025])  # the last is too wide for the cache
+@pytest.mark.parametrize("shape", [(288, 512), (300, 2100)])
+def test_wide_embeddings(shape, width, device):
+    x, y = (torch.randn(n, width, device=device) for n in shape)
+    inputs = x, y, x.new_tensor(width**-0.5), torch.randn(len(y), device=device)
+    positives = torch.randint(len(y), (len(x),), device=device)
+    found = value_and_gradients(
+        lambda x, y, s, b: pairwise_loss(x, y, positives=positives, scale=s, bias=b), *inputs
+    )
+    check(found, *stored(*inputs, positives=positives), precision(x))
+
+
+@pytest.mark.parametrize("columns", [16, 17])
+def test_an_infinite_embedding_spoils_only_what_it_would_in_the_matrix(columns, device):
+    x, y = torch.rand(5, 2, device=device) + 1, torch.randn(columns, 2, device=device)
+    y[7, 0], positives = math.inf, torch.arange(5, device=device)
+    _, _, of_y = value_and_gradients(lambda x, y: pairwise_loss(x, y, positives=positives), x, y)
+    torch.testing.assert_close(of_y.cpu(), stored(x, y, positives=positives)[0][2].float())
+
+
 def test_the_hinge_on_logits_that_need_no_rounding(device):
     x, y = torch.randint(-2, 3, (2, 70, 3), device=device).float()
     found = value_and_gradients(lambda x, y: pairwise_loss(x, y, "hinge", scale=0.5), x, y)
@@ -155,7 +183,10 @@ def test_half_products_lose_no_slope_to_their_range(products, name, bias, device
 def test_autocast_with_a_gradient_scaler(dtype, device):
     tower, data = torch.nn.Linear(6, 8, device=device), torch.randn(2, 500, 6, device=device)
     (expected,) = torch.autograd.grad(pairwise_loss(*tower(data), bias=-10), tower.weight)
-    optimizer, scaler = torch.optim.SGD(tower.parameters(), 0.1), torch.amp.GradScaler(device, 2.0**12)
+    optimizer, scaler = (
+        torch.optim.SGD(tower.parameters(), 0.1),
+        torch.amp.GradScaler(device, 2.0**12),
+    )
     with torch.autocast(device, dtype):
         loss = pairwise_loss(*tower(data), bias=-10)
     assert loss.dtype == torch.float32
@@ -166,7 +197,9 @@ def test_autocast_with_a_gradient_scaler(dtype, device):
 
 def test_a_loss_scale_reaches_half_gradients_before_they_are_rounded(device):
     x = torch.full((200, 1), 2.0**-10, dtype=torch.float16, device=device)
-    _, gradient = value_and_gradients(lambda y: pairwise_loss(x, y, bias=15, fake_label=1) * 2**40, x)
+    _, gradient = value_and_gradients(
+        lambda y: pairwise_loss(x, y, bias=15, fake_label=1) * 2**40, x
+    )
     exact = -2 * 2**30 / (1 + math.exp(15)) / 200
     torch.testing.assert_close(gradient, torch.full_like(x, exact))
 
@@ -176,20 +209,27 @@ def siglip(x, y, scale, bias):
 
 
 def siglip_inputs(size, device):
-    return *torch.randn(2, size, 5, device=device), torch.zeros((), device=device), torch.randn(size, device=device)
+    return (
+        *torch.randn(2, size, 5, device=device),
+        torch.zeros((), device=device),
+        torch.randn(size, device=device),
+    )
 
 
 def test_compile_once_for_all_sizes_and_numbers(device):
     def loss(x, y, scale, bias, s):
         positives = (x[:, 0] > 0).long()
-        return siglip(x, y, scale, bias) + pairwise_loss(x, y, positives=positives, scale=s, real_label=1 - s)
+        return siglip(x, y, scale, bias) + pairwise_loss(
+            x, y, positives=positives, scale=s, real_label=1 - s
+        )
 
     counter = CompileCounterWithBackend("inductor")
     compiled = torch.compile(loss, fullgraph=True, backend=counter)
     for size in range(7, 18):
         inputs = siglip_inputs(size, device)
         found, expected = (
-            value_and_gradients(lambda *x, f=f, s=1 / size: f(*x, s), *inputs) for f in (compiled, loss)
+            value_and_gradients(lambda *x, f=f, s=1 / size: f(*x, s), *inputs)
+            for f in (compiled, loss)
         )
         torch.testing.assert_close(found, expected)
     assert counter.frame_count == 2
@@ -215,7 +255,9 @@ def test_opcheck(dtype, device):
     inputs = [x.to(dtype).requires_grad_() for x in siglip_inputs(6, device)]
     for positives in (None, torch.tensor([[0, 1], [3, 3]], device=device)):
         arguments = (*choose("critic", "gan"), *inputs, positives, True, torch.float32)
-        assert set(torch.library.opcheck(torch.ops.fgan_ops.pairwise_loss.default, arguments).values()) == {"SUCCESS"}
+        assert set(
+            torch.library.opcheck(torch.ops.fgan_ops.pairwise_loss.default, arguments).values()
+        ) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -235,7 +277,9 @@ def test_other_derivatives_are_right_or_raise(device):
     torch.testing.assert_close(grad(pairwise_loss)(x, y), of_x)
     torch.testing.assert_close(torch.vmap(grad(pairwise_loss), (0, None))(x[None], y)[0], of_x)
     # The outer level wants a gradient that the inner one does not.
-    torch.testing.assert_close(grad(lambda y: torch.func.grad_and_value(pairwise_loss)(x, y)[1])(y), of_y)
+    torch.testing.assert_close(
+        grad(lambda y: torch.func.grad_and_value(pairwise_loss)(x, y)[1])(y), of_y
+    )
     with pytest.raises(NotImplementedError, match="no second derivative"):
         grad(lambda y: grad(pairwise_loss)(x, y).sum())(y)
     with pytest.raises(NotImplementedError, match="no forward mode"):
@@ -250,19 +294,22 @@ def test_other_derivatives_are_right_or_raise(device):
 def test_bits_repeat(device):
     inputs = siglip_inputs(1500, device)
     assert all(map(torch.equal, *(value_and_gradients(siglip, *inputs) for _ in range(2))))
+    expected = value_and_gradients(siglip, *inputs)[0]
     with torch.inference_mode():
-        torch.testing.assert_close(siglip(*inputs), value_and_gradients(siglip, *inputs)[0])
+        torch.testing.assert_close(siglip(*inputs), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("trained", [0, 1, 2])
-def test_memory_is_a_tile_and_a_frozen_side_costs_no_product(trained, set_threads):
+def test_memory_is_a_tile_and_a_frozen_side_costs_no_product(trained, dtype, set_threads):
     set_threads(1)
-    x, y = (torch.randn(4096, 2, requires_grad=i < trained) for i in range(2))
+    x, y = (torch.randn(4096, 2, dtype=dtype, requires_grad=i < trained) for i in range(2))
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, with_flops=True) as trace:
         pairwise_loss(x, y, scale=torch.ones((), requires_grad=True))
     assert max(event.self_cpu_memory_usage for event in trace.events()) <= 2**20
-    products = sum(event.flops for event in trace.events() if "mm" in event.name)
-    assert products == (1 + trained) * 2 * 4096**2 * 2
+    if dtype == torch.float64:  # the profiler does not see the products of float32
+        products = sum(event.flops for event in trace.events() if "mm" in event.name)
+        assert products == (1 + trained) * 2 * 4096**2 * 2
 
 
 X, INDEX = torch.zeros(3, 2), torch.zeros(3, dtype=torch.int64)

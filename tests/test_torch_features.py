@@ -72,10 +72,14 @@ def test_compile_once_for_all_sizes(function, device):
 ANNEALED = {
     "label": lambda r, f, s, _: conjugate_loss(r * s, f, real_label=1 - s),
     "both labels": lambda r, f, s, _: conjugate_loss(r, f, "kl", real_label=1 - s, fake_label=s),
-    "unreduced": lambda r, f, s, _: conjugate_loss(r, None, real_label=s, reduction="none").sum() + f.sum(),
+    "unreduced": lambda r, f, s, _: (
+        conjugate_loss(r, None, real_label=s, reduction="none").sum() + f.sum()
+    ),
     "weight": lambda r, f, s, _: conjugate_loss(r, [f], real_weight=s, fake_weight=[2 * s]),
     "alpha through 0 and 1": lambda r, f, s, _: conjugate_loss(r, f, alpha(4 * s - 1)),
-    "weighted_js": lambda r, f, s, _: conjugate_loss(r, f) + critic_stats(r, f, weighted_js(s)).objective,
+    "weighted_js": lambda r, f, s, _: (
+        conjugate_loss(r, f) + critic_stats(r, f, weighted_js(s)).objective
+    ),
     "critic": lambda r, f, s, _: generator_loss([r, f], "kl", critic_divergence=alpha(s + 0.7)),
     "made outside": lambda r, f, _, module: conjugate_loss(r, f, module.member),
     "module": lambda r, f, _, module: module(r, True) + module(f, False),
@@ -98,7 +102,9 @@ def test_annealed_numbers_are_data_to_the_compiler(case, device):
 
 
 def test_an_annealed_label_is_still_checked():
-    compiled = torch.compile(lambda s: conjugate_loss(torch.ones(2), None, real_label=s), backend="aot_eager")
+    compiled = torch.compile(
+        lambda s: conjugate_loss(torch.ones(2), None, real_label=s), backend="aot_eager"
+    )
     compiled(0.1), compiled(0.2)
     with pytest.raises(ValueError, match="real_label must be in"):
         compiled(1.5)
@@ -203,9 +209,7 @@ def test_opcheck(layout, dtype, device):
         (ops.terms_of.default, (*term, logits, weights, [], 1, True, upstream, 2, 0, True)),
         (ops.stats_of.default, (*choose("critic", "kl"), logits, [], [], 1, True)),
     ]:
-        assert set(torch.library.opcheck(op, arguments, test_utils=checks).values()) == {
-            "SUCCESS"
-        }
+        assert set(torch.library.opcheck(op, arguments, test_utils=checks).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

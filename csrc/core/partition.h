@@ -2,6 +2,8 @@
 // in a fixed order, so no result depends on the number of threads or on their timing.
 #pragma once
 
+#include <algorithm>
+
 #include "core/number.h"
 
 namespace fgan {
@@ -21,11 +23,16 @@ struct Partition {
   }
 };
 
-// CPU tiles grow with the input, which bounds the memory for partial sums.
+// CPU tiles grow with the input: quickly to eight units, which hides what starting a tile costs,
+// and then only so as to bound the memory for partial sums.
 inline constexpr int64_t kCpuTileUnit = 2048, kMaxCpuTiles = 128;
 
 constexpr Partition cpu_partition(int64_t size) {
-  return {size, kCpuTileUnit * Partition{size, kCpuTileUnit * kMaxCpuTiles}.tiles()};
+  const auto units_for = [size](int64_t tiles) {
+    return Partition{size, kCpuTileUnit * tiles}.tiles();
+  };
+  return {size,
+          kCpuTileUnit * std::max(std::min<int64_t>(units_for(16), 8), units_for(kMaxCpuTiles))};
 }
 
 // On the GPU the tiles of all segments are dealt to the warps in turn. This is a warp's first

@@ -28,7 +28,9 @@ FGAN_INLINE void transpose_rows(const Row<float>* rows, Bits<V> index, V (&colum
     V quads[4];
     FGAN_UNROLLED
     for (int k = 0; k < 4; ++k) {
-      const auto part = [&](int i) FGAN_INLINE_LAMBDA { return _mm_load_ps(first + offsets[4 * i + k] + half); };
+      const auto part = [&](int i) FGAN_INLINE_LAMBDA {
+        return _mm_load_ps(first + offsets[4 * i + k] + half);
+      };
 #if defined(__AVX512F__)
       __m512 x = _mm512_maskz_broadcast_f32x4(0xffff, part(0));
       x = _mm512_mask_broadcast_f32x4(x, 0x00f0, part(1));
@@ -40,8 +42,10 @@ FGAN_INLINE void transpose_rows(const Row<float>* rows, Bits<V> index, V (&colum
 #define FGAN_SHUFFLE _mm256_shuffle_ps
 #endif
     }
-    const V low[] = {FGAN_SHUFFLE(quads[0], quads[1], 0x44), FGAN_SHUFFLE(quads[2], quads[3], 0x44)};
-    const V high[] = {FGAN_SHUFFLE(quads[0], quads[1], 0xee), FGAN_SHUFFLE(quads[2], quads[3], 0xee)};
+    const V low[] = {FGAN_SHUFFLE(quads[0], quads[1], 0x44),
+                     FGAN_SHUFFLE(quads[2], quads[3], 0x44)};
+    const V high[] = {FGAN_SHUFFLE(quads[0], quads[1], 0xee),
+                      FGAN_SHUFFLE(quads[2], quads[3], 0xee)};
     columns[half] = FGAN_SHUFFLE(low[0], low[1], 0x88);
     columns[half + 1] = FGAN_SHUFFLE(low[0], low[1], 0xdd);
     columns[half + 2] = FGAN_SHUFFLE(high[0], high[1], 0x88);
@@ -62,11 +66,11 @@ FGAN_INLINE void look_up(const Row<T>* rows, Bits<V> index, V (&columns)[kRowWid
     transpose_rows(rows, index, columns);
 #endif
   } else {
-    const auto column = [&]<size_t... I>(int c, std::index_sequence<I...>) FGAN_INLINE_LAMBDA {
-      return V{rows[index[I]].at[c]...};
-    };
+    const auto column = [&]<size_t... I>(int c, std::index_sequence<I...>)
+                            FGAN_INLINE_LAMBDA { return V{rows[index[I]].at[c]...}; };
     FGAN_UNROLLED
-    for (int c = 0; c < kRowWidth; ++c) columns[c] = column(c, std::make_index_sequence<sizeof(V) / sizeof(T)>());
+    for (int c = 0; c < kRowWidth; ++c)
+      columns[c] = column(c, std::make_index_sequence<sizeof(V) / sizeof(T)>());
   }
 }
 

@@ -116,7 +116,7 @@ FGAN_INLINE V derivative(const Jet<V>& jet) {
 template <class V>
 FGAN_INLINE V blend(V v, V real, V fake) {
   const V sum = real + fake;
-  return sum == sum ? sum : v > 0 ? fake : real;
+  return real == -fake && sum != sum ? (v > 0 ? fake : real) : sum;
 }
 
 // A zero weight drops the term, finite or not.

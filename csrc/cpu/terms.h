@@ -40,7 +40,7 @@ void apply_curve(const Curve<T>& curve, const Logits<T> logits, const T* factor,
     // Eight chains gain up to a third over four, but take twice as long to compile. A cheap shape
     // only waits for memory, which the prefetcher delivers up to twice as fast a line at a time.
     constexpr int kLine = 64 / kVectorBytes;
-    constexpr int kChains = kIsCheap<Shape> ? kLine : Order < 2 && !kIsRare<Shape> ? 8 : 2;
+    constexpr int kChains = kIsCheap<Shape> ? kLine : Order < 2 && !kIsRare<Shape> ? 8 : 4;
     const auto jet_at = [&](int i) FGAN_INLINE_LAMBDA {
       return evaluate(shape, load<V>(logits.data + i),
                       [&]() FGAN_INLINE_LAMBDA { return load<V>(logits.labels + i); });

@@ -8,8 +8,9 @@
 
 namespace fgan::cuda {
 
-// Leaves 80 registers a thread; at 64 some spill.
-inline constexpr int kBlocksPerMultiprocessor = 3;
+// Leaves 128 registers a thread; at 80 some spill. Double needs up to 255.
+template <class T>
+inline constexpr int kBlocksPerMultiprocessor = kIsFloat<T> ? 2 : 1;
 inline constexpr int kBatch = 16;
 
 // Passed by value, so a launch copies nothing to the device first.
@@ -37,8 +38,8 @@ struct Deal {
 
 // The tight loop's loads land in a ring of shared memory, of which each thread has its own column.
 // Even where the compiler sinks a load below the arithmetic, earlier ones are then in flight: at
-// least 24 KiB on a multiprocessor, where an H100 needs about 15.
-inline constexpr int kRingWords = 4;
+// least 32 KiB on a multiprocessor, where an H100 needs about 15.
+inline constexpr int kRingWords = 6;
 
 __device__ __forceinline__ uint4& ring(int word) {
   __shared__ uint4 words[kRingWords][kThreads];
@@ -73,7 +74,8 @@ __device__ __forceinline__ void stream(const Segment& segment, const Shape shape
   FGAN_UNROLL(kDepth)
   for (int round = 0; round < kDepth; ++round) request(round * kWords, round < rounds);
   FGAN_UNROLL(1)
-  for (int at = 0; rounds > 0; --rounds, index += ahead, at = (at + kWords) & (kRingWords - 1)) {
+  for (int at = 0; rounds > 0;
+       --rounds, index += ahead, at = at + kWords == kRingWords ? 0 : at + kWords) {
     __pipeline_wait_prior(kDepth - 1);
     uint4 words[kWords];
     FGAN_UNROLL(kWords)
@@ -127,7 +129,7 @@ __device__ __forceinline__ void stream_map(const Segment& segment, const Shape& 
 }
 
 template <int Order, class T>
-__global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocessor : 1)
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<T>)
     map_kernel(const __grid_constant__ Batch<T> batch) {
   FGAN_UNROLL(1)
   for (int s = 0; s < batch.count; ++s) {
@@ -173,8 +175,7 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? kBlocksPerMultiprocess
 
 // Writes one partial for each block, or with no `partials` the results themselves.
 template <int Channels, class T>
-__global__ void __launch_bounds__(kThreads,
-                                  kIsFloat<T> ? (Channels == 1 ? kBlocksPerMultiprocessor : 2) : 1)
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<T>)
     sum_kernel(const __grid_constant__ Batch<T> batch, Partial<Channels, T>* partials,
                const __grid_constant__ Results results) {
   __shared__ TallyOf<LaneSum<T>> of_warp[kBatch * kWarpsPerBlock];

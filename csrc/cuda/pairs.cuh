@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? 2 : 1)
         }
       });
     };
-    T scores[kPerLane] = {}, logits[kPerLane], slopes[kPerLane] = {}, no_labels[kPerLane] = {};
+    T scores[kPerLane] = {}, slopes[kPerLane] = {}, no_labels[kPerLane] = {};
     access(
         [&](auto packets, auto* data) {
           packets.load(data, layout);
@@ -54,10 +54,7 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? 2 : 1)
         [&](auto codec, auto stored, int i) { scores[i] = T(codec.decode(stored)); });
     unsigned held = 0, positive = 0;
     FGAN_UNROLL(kPerLane)
-    for (int i = 0; i < kPerLane; ++i) {
-      logits[i] = mul_add(scores[i], scale, bias[i]);
-      held |= unsigned{holds(i)} << i;
-    }
+    for (int i = 0; i < kPerLane; ++i) held |= unsigned{holds(i)} << i;
     tile.positives.in_row(tile.first_row + row, tile.first_column + strip, kTile, [&](int column) {
       FGAN_UNROLL(kPerLane)
       for (int i = 0; i < kPerLane; ++i)
@@ -68,6 +65,9 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? 2 : 1)
     for (int side = 1; side >= 0; --side) {
       const unsigned slots = held & (side == 0 ? positive : ~positive);
       if (slots == 0) continue;
+      T logits[kPerLane];
+      FGAN_UNROLL(kPerLane)
+      for (int i = 0; i < kPerLane; ++i) logits[i] = mul_add(scores[i], scale, bias[i]);
       ValueAndSlope<T> y[kPerLane] = {};
       apply_term<kValueAndSlope>(job.terms[side], logits, no_labels, y);
       const T gain = tile.gain(side);

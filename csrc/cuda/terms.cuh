@@ -52,7 +52,9 @@ __device__ __forceinline__ void apply_term(const Term<T>& term, const T (&logits
   FGAN_UNROLL(1)
   for (int part = 0;;) {
     const Curve<T>& curve = term.parts[overflowed ? 2 + part : part];
-    Result<Order, T> found[kPerLane] = {};
+    // Only shares are ever redone, and then in part.
+    Result<Order, T> redone[kPerLane] = {};
+    auto& found = Order == kValueAndSlope ? y : redone;
     if (term.is_composed()) {
       if constexpr (!kIsFloat<T>) {
         transform<1>(v, label, found, [&](T x, T) {

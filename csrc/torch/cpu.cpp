@@ -102,9 +102,11 @@ struct CpuPairs : PairDevice {
   explicit CpuPairs(c10::Device) {}
 
   int64_t threads() const override { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
-  // It stays in a core's second-level cache, beside the parts of x and y.
-  int64_t tile_size(int64_t bytes) const override {
-    return (getenv("TILE") ? atoi(getenv("TILE")) << 10 : 512 << 10) / bytes;
+  // A tile stays in a core's second-level cache, beside its parts of x and y. Where those alone
+  // outgrow it, the products take all the time, and larger ones run faster.
+  TileShape tile_shape(int64_t bytes, TileShape most, int64_t width) const override {
+    const int64_t side = bytes * width > kMostCachedBytes ? 2048 : 256;
+    return {std::min(most.rows, side), std::min(most.columns, side)};
   }
 
   std::unique_ptr<PairWorker<float>> worker(const Job<float>& job, TileShape) const override {

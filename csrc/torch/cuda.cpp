@@ -76,8 +76,15 @@ class Cuda : public PairDevice {
   }
 
   int64_t threads() const override { return 1; }
-  // Large enough that launches cost little, and within an H100's second-level cache.
-  int64_t tile_size(int64_t bytes) const override { return (32 << 20) / bytes; }
+  // 32 MiB: enough that launches cost little, and within an H100's second-level cache. As square as
+  // the sides allow, which reads them least often, and aligned as matrix products like.
+  TileShape tile_shape(int64_t bytes, TileShape most, int64_t) const override {
+    const auto longest = [bytes](int64_t other) {
+      return std::max<int64_t>((32 << 20) / bytes / other / 64 * 64, 64);
+    };
+    const int64_t rows = std::min(most.rows, longest(std::min<int64_t>(most.columns, 4096)));
+    return {rows, std::min(most.columns, longest(rows))};
+  }
 
   std::unique_ptr<PairWorker<float>> worker(const Job<float>& job,
                                             TileShape largest) const override {

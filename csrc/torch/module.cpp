@@ -83,11 +83,6 @@ PyObject* wrap(Tensors&& tensors) {
   return list.release().ptr();
 }
 
-// Python needs only the loss.
-PyObject* wrap(PairResults&& results) {
-  return wrap(Tensors{std::get<0>(results)});
-}
-
 template <class Result, class... Parameters>
 PyObject* invoke(const c10::TypedOperatorHandle<Result(Parameters...)>& op, PyObject* const* given,
                  Py_ssize_t count) {
@@ -148,7 +143,7 @@ PYBIND11_MODULE(_C, module) {
   static PyMethodDef methods[] = {method<total_op>("total_of"),
                                   method<terms_op>("terms_of"),
                                   method<stats_op>("stats_of"),
-                                  method<pairs_op>("pairs_of"),
+                                  method<pairwise_op>("pairwise_loss"),
                                   {}};
   if (PyModule_AddFunctions(module.ptr(), methods) < 0) throw py::error_already_set();
   module.def("names", names);

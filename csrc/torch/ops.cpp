@@ -44,6 +44,11 @@ FGAN_HANDLE(plain_total, TotalOp)
 FGAN_HANDLE(plain_terms, TermsOp)
 FGAN_HANDLE(plain_stats, ListOp)
 
+const PairwiseOp& pairwise_op() {
+  static const PairwiseOp op("pairwise_loss");
+  return op;
+}
+
 TORCH_LIBRARY(fgan_ops, library) {
   const auto define = [&](const std::string& name, const std::string& rest) {
     const std::string signature = c10::str("(", Choice::kSchema, ", ", rest);
@@ -59,9 +64,11 @@ TORCH_LIBRARY(fgan_ops, library) {
     define(prefix + "stats_of", shared + ") -> Tensor[]");
   }
   define("slopes_of", shared + ") -> Tensor[]");
-  define("pairs_of",
-         "Tensor x, Tensor y, Tensor? scale, Tensor? bias, Tensor? positives, bool mean, "
-         "ScalarType products, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+  const std::string pairs =
+      "Tensor x, Tensor y, Tensor? scale, Tensor? bias, Tensor? positives, bool mean, "
+      "ScalarType products";
+  define("pairs_of", pairs + ", int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+  define("pairwise_loss", pairs + ") -> Tensor");
 }
 
 TORCH_LIBRARY_IMPL(fgan_ops, Meta, library) {

@@ -4,7 +4,7 @@
 //   terms_of   for each tensor, upstream weight term^(order)(logits), divided likewise
 //   stats_of   the fields of critic_stats
 //   slopes_of  total_of, and then weight term'(logits) for each tensor
-//   pairs_of   pairwise_loss, and its gradients
+//   pairs_of   the loss on all pairs, and its gradients; pairwise_loss returns the first alone
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -187,11 +187,15 @@ const ListOp& plain_stats_op();
 // The loss, and then its gradients by x, y, scale and bias. Each is empty unless its bit of
 // `wanted` is set, as autograd does. `products` is the dtype in which matrices are multiplied.
 using PairResults = std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor>;
-using PairsOp = Op<PairResults, const Tensor& /*x*/, const Tensor& /*y*/, const Optional& /*scale*/,
-                   const Optional& /*bias*/, const Optional& /*positives*/, bool /*mean*/,
-                   at::ScalarType /*products*/, int64_t /*wanted*/>;
+template <class Result, class... More>
+using OpOnPairs = Op<Result, const Tensor& /*x*/, const Tensor& /*y*/, const Optional& /*scale*/,
+                     const Optional& /*bias*/, const Optional& /*positives*/, bool /*mean*/,
+                     at::ScalarType /*products*/, More...>;
+using PairsOp = OpOnPairs<PairResults, int64_t /*wanted*/>;
+using PairwiseOp = OpOnPairs<Tensor>;
 
 const PairsOp& pairs_op();
+const PairwiseOp& pairwise_op();
 
 // The dtype of a term of these logits.
 inline at::ScalarType term_dtype(const Tensor& logits) {

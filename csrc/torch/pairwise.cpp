@@ -3,15 +3,10 @@
 #include <ATen/Parallel.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_assert_async.h>
-#include <ATen/ops/addmm.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/mul.h>
 #include <ATen/ops/searchsorted.h>
 #include <ATen/ops/stack.h>
-
-#include <bit>
 
 #include "core/partition.h"
 
@@ -110,27 +105,6 @@ struct Pairs {
   }
 };
 
-// sum = beta sum + a b, summed in the dtype of `sum`. The CPU has no such product of halves.
-void add_product(Tensor sum, const Tensor& a, const Tensor& b, int beta = 1) {
-  const at::ScalarType dtype = sum.scalar_type();
-  if (a.scalar_type() == dtype || a.is_cpu()) {
-    at::addmm_out(sum, sum, a.to(dtype), b.to(dtype), beta);
-  } else {
-    at::addmm_out(sum, sum, a, b, dtype, beta);
-  }
-}
-
-// As square as the sides allow, which reads them least often, and in multiples of 64 for the
-// alignment that matrix products like.
-TileShape tile_shape(int64_t size, int64_t rows, int64_t columns) {
-  const auto longest = [size](int64_t other) {
-    return std::max<int64_t>(size / other / 64 * 64, 64);
-  };
-  const int64_t side = int64_t{1} << (std::bit_width(uint64_t(size)) - 1) / 2;
-  rows = std::min(rows, std::max(side, longest(columns) * (columns < side)));
-  return {rows, std::min(columns, longest(rows))};
-}
-
 struct Range {
   int64_t begin, end;
 
@@ -143,13 +117,10 @@ struct Range {
 template <class T>
 class Tiling {
  public:
-  // `gradients` of x, y and a bias by column are undefined or zero, and of the dtype `sums`.
-  Tiling(const PairArguments& given, const Pairs& pairs, at::ScalarType sums,
+  // `gradients` of x, y and a bias by column are undefined or zero.
+  Tiling(const PairArguments& given, const Pairs& pairs,
          const std::array<Tensor, kInputs>& gradients)
-      : given_(given),
-        gradients_(gradients),
-        // Slopes would not fit the range of float16.
-        scores_(given.products == at::kBFloat16 ? at::kBFloat16 : sums) {
+      : given_(given), gradients_(gradients) {
     const auto numbers = [&](const Tensor& x) -> const T* {
       if (!x.defined()) return nullptr;
       const Tensor& kept =
@@ -159,7 +130,7 @@ class Tiling {
     const auto indices = [](const Tensor& x) {
       return x.defined() ? x.const_data_ptr<int64_t>() : nullptr;
     };
-    tile_.dtype = dtype_of(scores_);
+    tile_.dtype = dtype_of(scores_dtype(given.products));
     tile_.positives = {given.y.size(0), indices(pairs.keys), indices(pairs.starts)};
     tile_.scale = numbers(given.scale.value_or(Tensor()));
     tile_.bias = numbers(given.bias.value_or(Tensor()));
@@ -179,14 +150,14 @@ class Tiling {
     const int longer = whole[kY].size() > whole[kX].size(), shorter = 1 - longer;
     const double work =
         double(whole[kX].size()) * double(whole[kY].size()) * double(given_.x.size(1) + 32);
-    const int64_t most = std::min(device.threads(), whole[longer].size());
-    const int64_t threads = int64_t(std::clamp<double>(work / kGrain, 1, double(most)));
+    const int64_t useful = std::min(device.threads(), whole[longer].size());
+    const int64_t threads = int64_t(std::clamp<double>(work / kGrain, 1, double(useful)));
     const int64_t groups = std::clamp<int64_t>(whole[shorter].size() / kShortestGroup, 1, threads);
     int64_t parts[2];
     parts[longer] = threads, parts[shorter] = groups;
-    const TileShape largest =
-        tile_shape(device.tile_size(int64_t(c10::elementSize(scores_))),
-                   ceil_div(whole[kX].size(), parts[kX]), ceil_div(whole[kY].size(), parts[kY]));
+    const TileShape most{ceil_div(whole[kX].size(), parts[kX]),
+                         ceil_div(whole[kY].size(), parts[kY])};
+    const TileShape largest = device.tile_shape(size_of(tile_.dtype), most, given_.x.size(1));
 
     std::vector<std::array<Tensor, kInputs>> copies(ceil_div(threads, groups), gradients_);
     const auto for_each_copy = [&](auto visit) {
@@ -198,9 +169,11 @@ class Tiling {
     };
     for_each_copy([](Tensor& copy, const Tensor& zeros) { copy = zeros.clone(); });
     std::vector<std::unique_ptr<PairWorker<T>>> workers;
-    for (int64_t t = 0; t < threads; ++t) workers.push_back(device.worker(job, largest));
-    const Tensor buffers =
-        at::empty({threads, largest.rows * largest.columns}, given_.x.options().dtype(scores_));
+    std::vector<std::unique_ptr<Products>> products;
+    for (int64_t t = 0; t < threads; ++t) {
+      workers.push_back(device.worker(job, largest));
+      products.push_back(make_products(given_.products, given_.x, largest));
+    }
     for (int64_t turn = 0; turn < groups; ++turn) {
       at::parallel_for(0, threads, 1, [&](int64_t first, int64_t last) {
         const at::AutoDispatchBelowADInplaceOrView guard;
@@ -208,7 +181,7 @@ class Tiling {
           Range ranges[2];
           ranges[longer] = whole[longer].part(t, threads);
           ranges[shorter] = whole[shorter].part((t + turn) % groups, groups);
-          sweep(ranges[kX], ranges[kY], largest, buffers[t], *workers[t], copies[t / groups]);
+          sweep(ranges[kX], ranges[kY], largest, *products[t], *workers[t], copies[t / groups]);
         }
       });
     }
@@ -222,53 +195,30 @@ class Tiling {
   static constexpr double kGrain = 1 << 19;  // multiply-adds that pay for waking one more thread
   static constexpr int64_t kShortestGroup = 256;
 
-  void sweep(Range rows, Range columns, TileShape largest, const Tensor& buffer,
+  void sweep(Range rows, Range columns, TileShape largest, Products& products,
              PairWorker<T>& worker, const std::array<Tensor, kInputs>& gradients) const {
     PairTile<T> tile = tile_;
-    tile.scores = buffer.mutable_data_ptr();
-    for (tile.first_row = rows.begin; tile.first_row < rows.end; tile.first_row += tile.rows) {
-      tile.rows = int(std::min(largest.rows, rows.end - tile.first_row));
-      const auto its_rows = [&](const Tensor& all) { return part(all, tile.first_row, tile.rows); };
-      const Tensor x = its_rows(given_.x).to(given_.products), of_x = its_rows(gradients[kX]);
-      for (tile.first_column = columns.begin; tile.first_column < columns.end;
-           tile.first_column += tile.columns) {
-        tile.columns = int(std::min(largest.columns, columns.end - tile.first_column));
-        const auto its_columns = [&](const Tensor& all) {
-          return part(all, tile.first_column, tile.columns);
-        };
-        const Tensor y = its_columns(given_.y).to(given_.products),
-                     of_y = its_columns(gradients[kY]);
-        Tensor slopes = buffer.as_strided({tile.rows, tile.columns}, {tile.columns, 1});
-        add_product(slopes, x, y.t(), /*beta=*/0);
-        worker.run(tile, its_columns(gradients[kBias]));
-        if (!of_x.defined() && !of_y.defined()) continue;
-
-        // For float16, the largest slope is moved to the top of its range meanwhile.
-        Tensor unit;
-        if (given_.products == at::kHalf) {
-          unit = at::linalg_vector_norm(slopes, kInfinity).clamp(1e-30, 1e38) * 0x1p-15;
-          Tensor halves = at::empty(slopes.sizes(), x.options());
-          slopes = at::mul_out(halves, slopes, unit.reciprocal());
-        }
-        const auto add = [&](const Tensor& gradient, const Tensor& a, const Tensor& b) {
-          if (!unit.defined()) return add_product(gradient, a, b);
-          const Tensor scaled = at::empty(gradient.sizes(), gradient.options());
-          add_product(scaled, a, b, /*beta=*/0);
-          gradient.addcmul_(scaled, unit);
-        };
-        if (of_x.defined()) add(of_x, slopes, y);
-        if (of_y.defined()) add(of_y, slopes.t(), x);
-      }
+    Strip strip{rows_of(given_.x, rows.begin, rows.size()),
+                {},
+                rows_of(gradients[kX], rows.begin, rows.size()),
+                {}};
+    for (tile.first_column = columns.begin; tile.first_column < columns.end;
+         tile.first_column += tile.columns) {
+      tile.columns = int(std::min(largest.columns, columns.end - tile.first_column));
+      const auto its_part = [&](const Tensor& all) {
+        return rows_of(all, tile.first_column, tile.columns);
+      };
+      strip.y = its_part(given_.y), strip.of_y = its_part(gradients[kY]);
+      const Tensor of_bias = its_part(gradients[kBias]);
+      products.run(strip, [&](void* scores, int64_t first_row, int64_t count) {
+        tile.scores = scores, tile.first_row = rows.begin + first_row, tile.rows = int(count);
+        worker.run(tile, of_bias);
+      });
     }
-  }
-
-  static Tensor part(const Tensor& all, int64_t first, int64_t count) {
-    return !all.defined() || count == all.size(0) ? all : all.narrow(0, first, count);
   }
 
   const PairArguments& given_;
   const std::array<Tensor, kInputs>& gradients_;
-  at::ScalarType scores_;
   PairTile<T> tile_{};
   Tensors kept_;
 };
@@ -297,15 +247,43 @@ PairResults pairwise(const PairArguments& given, const PairDevice* device) {
     recipes.with_job(dtype == at::kDouble, [&]<class T>(const Job<T>& job) {
       const bool is_empty = given.x.size(0) == 0 || given.y.size(0) == 0;
       sums = is_empty ? at::empty({4}, options.dtype(at::kDouble)).zero_()
-                      : Tiling<T>(given, pairs, dtype, summed_by_tile).run(job, *device);
+                      : Tiling<T>(given, pairs, summed_by_tile).run(job, *device);
     });
-    const Tensor gains = pairs.gains_found;
-    loss.copy_(gains.defined() ? sums.narrow(0, 0, 2).dot(gains)
-                               : sums[0].mul_(pairs.gains[0]).add_(sums[1], pairs.gains[1]));
-    if (is_wanted(kScale)) results[kScale].copy_(sums[2]);
-    if (is_wanted(kBias) && inputs[kBias].dim() == 0) results[kBias].copy_(sums[3]);
+    // Each small op takes microseconds, so sums that are on the host are simply read.
+    const auto finish = [&](const auto& sum, const auto& gain, const auto& write) {
+      write(loss, sum(0) * gain(0) + sum(1) * gain(1));
+      if (is_wanted(kScale)) write(results[kScale], sum(2));
+      if (is_wanted(kBias) && inputs[kBias].dim() == 0) write(results[kBias], sum(3));
+    };
+    const Tensor& found = pairs.gains_found;
+    const double* gains = found.defined() ? found.const_data_ptr<double>() : pairs.gains;
+    const auto known = [gains](int side) { return gains[side]; };
+    const auto on_device = [&](int i) { return sums[i]; };
+    const auto copy = [](const Tensor& to, const Tensor& x) { to.copy_(x); };
+    if (sums.is_cpu()) {
+      finish([&](int i) { return sums.const_data_ptr<double>()[i]; }, known,
+             [&](const Tensor& to, double x) {
+               dtype == at::kDouble ? *to.data_ptr<double>() = x : *to.data_ptr<float>() = float(x);
+             });
+    } else if (found.defined()) {
+      finish(on_device, [&](int side) { return found[side]; }, copy);
+    } else {
+      finish(on_device, known, copy);
+    }
   }
   return {loss, results[kX], results[kY], results[kScale], results[kBias]};
+}
+
+// The loss alone. It checks first, as a sparse tensor would find no kernel of pairs_of.
+static Tensor pairwise_loss(c10::DispatchKeySet, const Choice& term, const Tensor& x,
+                            const Tensor& y, const Optional& scale, const Optional& bias,
+                            const Optional& positives, bool mean, at::ScalarType products) {
+  check({term, x, y, scale, bias, positives, mean, products, 0});
+  return std::get<0>(pairs_op()(term, x, y, scale, bias, positives, mean, products, 0));
+}
+
+TORCH_LIBRARY_IMPL(fgan_ops, CompositeImplicitAutograd, library) {
+  PairwiseOp::implement<pairwise_loss>(library, "pairwise_loss");
 }
 
 TORCH_LIBRARY_IMPL(fgan_ops, Meta, library) {

@@ -6,6 +6,7 @@
 
 #include "core/pairs.h"
 #include "torch/call.h"
+#include "torch/products.h"
 
 namespace fgan {
 
@@ -19,15 +20,11 @@ struct PairWorker {
   virtual Tensor sums() = 0;
 };
 
-struct TileShape {
-  int64_t rows, columns;
-};
-
 struct PairDevice {
   virtual ~PairDevice() = default;
   virtual int64_t threads() const = 0;
-  // How many scores a tile should hold, each of so many bytes.
-  virtual int64_t tile_size(int64_t bytes) const = 0;
+  // For scores of so many bytes each, of embeddings so wide.
+  virtual TileShape tile_shape(int64_t bytes, TileShape most, int64_t width) const = 0;
   virtual std::unique_ptr<PairWorker<float>> worker(const Job<float>&, TileShape largest) const = 0;
   virtual std::unique_ptr<PairWorker<double>> worker(const Job<double>&,
                                                      TileShape largest) const = 0;
