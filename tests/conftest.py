@@ -12,6 +12,13 @@ settings.register_profile(
     max_examples=int(os.environ.get("FGAN_TEST_EXAMPLES", "20")),
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
 )
+settings.register_profile(
+    "exploring",
+    settings.get_profile("seeded"),
+    derandomize=False,
+    max_examples=500,
+    print_blob=True,
+)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("accuracy", "support")
 
