@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import fgan_ops
-from fgan_train.experiments.benchmark import EAGER_LOSSES, widened, with_backward
+from fgan_train.experiments.benchmark import EAGER_LOSSES, EagerLoss, widened, with_backward
 
 Step = Callable[[], list[Tensor]]
 Route = Callable[..., Any]
@@ -16,6 +16,17 @@ Route = Callable[..., Any]
 LIST_SHARES = (0.2, 0.2, 0.205, 0.205, 0.215, 0.25, 0.125, 0.065)
 TWO_SIDED = ("sum", "scaled", "weighted", "masked", "labelled", "none", "stats")
 ONE_SIDED = ("generator", "other_critic", "module", "activation", "conjugate", "log_ratio")
+# Two divergences that are not built in, Le Cam's and the perimeter of the risk set, solved by hand.
+FORMULAS = {
+    "f:(u-1)^2/(u+1)": EagerLoss(
+        lambda v: 4 * torch.sigmoid(-v).square() - 1, lambda v: 4 * v.sigmoid().square() - 1
+    ),
+    "f:sqrt(1+u^2)-(1+u)/sqrt(2)": EagerLoss(
+        lambda v: 0.5**0.5 - torch.sigmoid(2 * v).sqrt(),
+        lambda v: 0.5**0.5 - torch.sigmoid(-2 * v).sqrt(),
+    ),
+}
+LOSSES = EAGER_LOSSES | FORMULAS
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,14 @@ SUITES = {
         *every_loss((1024, 12_000), layout="list"),
         *every_loss((65_537,), saturated=True),
     ],
+    "targets": [
+        Cell(loss, size, call="targets")
+        for loss in ("gan", "least_squares")
+        for size in (64, 1000, 8192, 65_536, 300_007, 2**20, 2**24)
+    ],
+    "formulas": [
+        Cell(loss, size) for loss in FORMULAS for size in (64, 1000, 8192, 65_537, 2**20, 2**23)
+    ],
     "huge": every_loss((2**27,)) + every_loss((2**27,), dtype="bfloat16"),
 }
 
@@ -86,7 +105,7 @@ def draw_leaves(cell: Cell, device: str) -> list[Tensor]:
     if cell.layout == "list":
         sizes = [round(cell.size * share / sum(LIST_SHARES)) for share in LIST_SHARES] * 2
     else:
-        sizes = [cell.size] * (1 if cell.call in ONE_SIDED else 2)
+        sizes = [cell.size] * (1 if cell.call in (*ONE_SIDED, "targets") else 2)
     logits = [draw_logits(cell, size, i < len(sizes) // 2, device) for i, size in enumerate(sizes)]
     return [v.detach().requires_grad_(cell.call != "stats") for v in logits]
 

@@ -15,21 +15,21 @@ ROOT = Path(__file__).parent.parent
 INSTRUCTIONS_PER_SECOND, BYTES_PER_SECOND = 132 * 128 * 1.755e9, 0.9 * 3.35e12
 PER_LANE = 8
 SHAPES = ["Softplus", "CentredSoftplus", "Exp", "Expm1", "Tanh", "Parabola", "Hinge", "Linear"]
-SHAPES += [f"{name}Conjugate" for name in ("Jeffrey", "WeightedJs", "AlphaBelow", "AlphaAbove")]
+SHAPES += ["Tabulated", *(f"{name}Conjugate" for name in ("Jeffrey", "WeightedJs", "Alpha"))]
 CODECS = {"float32": ("Plain<float>", 4), "bfloat16": ("Bfloat16", 2)}
 # Each loop in a kernel of its own, so that it can be found by name.
 LOOPS = """
 extern "C" __global__ void forward_{name}(const Batch<float> batch, LaneSum<float>* out) {{
   Deal deal(batch, 0);
   LaneSum<float> sum{{}};
-  const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].first.constants);
+  const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].parts[0].constants);
   stream<0, {codec}>(batch.segments[0], shape, deal,
     [&](auto& y, int64_t) {{ sum.add(y); }});
   out[threadIdx.x] = sum;
 }}
 extern "C" __global__ void backward_{name}(const Batch<float> batch, float gain) {{
   Deal deal(batch, 0);
-  const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].first.constants);
+  const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].parts[0].constants);
   stream_map<1, {codec}>(batch.segments[0], shape, gain, deal);
 }}
 """

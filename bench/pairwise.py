@@ -8,17 +8,15 @@ first. Peak memory is what torch allocates during one step, less the inputs' gra
 
 import argparse
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
-from torch.profiler import ProfilerActivity, profile
 
 import fgan_ops
-from fgan_train.experiments.benchmark import time_interleaved, with_backward
+from fgan_train.experiments.benchmark import peak_bytes, time_interleaved, with_backward
 from run import environment
 
 
@@ -41,19 +39,6 @@ SUITES = {
 }
 
 
-def peak_bytes(step: Callable[[], object], device: str) -> int:
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        step()
-        return torch.cuda.max_memory_allocated() - before
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
-        step()
-    events = trace.profiler.kineto_results.events()
-    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
-    return int(torch.tensor([size for _, size in changes]).cumsum(0).max())
-
-
 def measure(cell: Cell, device: str, seconds: float) -> dict[str, Any]:
     torch.manual_seed(0)
     torch.compiler.reset()
@@ -66,7 +51,9 @@ def measure(cell: Cell, device: str, seconds: float) -> dict[str, Any]:
     leaves = [each.requires_grad_() for each in (x, y, scale, bias)]
 
     def fused() -> Tensor:
-        return fgan_ops.pairwise_loss(x, y, positives=targets, scale=scale, bias=bias, reduction="sum")
+        return fgan_ops.pairwise_loss(
+            x, y, positives=targets, scale=scale, bias=bias, reduction="sum"
+        )
 
     def plain() -> Tensor:
         # softplus(-v) = softplus(v) - v spares the plain formula a matrix of signs.
@@ -92,7 +79,10 @@ def measure(cell: Cell, device: str, seconds: float) -> dict[str, Any]:
     if cell.has_peers:
         a, b, scores = x.detach(), y.detach(), x.new_empty(cell[:2])
         steps["products"] = lambda: (torch.mm(a, b.T, out=scores) @ b, scores.T @ a)
-    return cell._asdict() | {"seconds": time_interleaved(steps, seconds=seconds, device=device), "peak": peaks}
+    return cell._asdict() | {
+        "seconds": time_interleaved(steps, seconds=seconds, device=device),
+        "peak": peaks,
+    }
 
 
 def check_values(steps: dict[str, Any], leaves: list[Tensor]) -> None:
@@ -119,7 +109,9 @@ def format_row(row: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("suites", nargs="*", default=["large", "small"], help=", ".join(SUITES))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each cell")
@@ -127,13 +119,19 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()!r}; expected {', '.join(SUITES)}")
-    print("| N x M | D | dtype | fused | eager | compiled | gain | over the products |" + "\n|" + "---|" * 8)
+    print(
+        "| N x M | D | dtype | fused | eager | compiled | gain | over the products |"
+        + "\n|"
+        + "---|" * 8
+    )
     rows = []
     for cell in (cell for suite in options.suites for cell in SUITES[suite]):
         rows.append(measure(cell, options.device, options.seconds))
         print(format_row(rows[-1]), flush=True)
     if options.json:
-        options.json.write_text(json.dumps({"environment": environment(options.device), "cells": rows}, indent=1))
+        options.json.write_text(
+            json.dumps({"environment": environment(options.device), "cells": rows}, indent=1)
+        )
 
 
 if __name__ == "__main__":

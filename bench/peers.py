@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss, softplus
 
 import fgan_ops
-from cases import Cell, Route
+from cases import LOSSES, Cell, Route
 from fgan_train.experiments.benchmark import EAGER_LOSSES, jeffrey_root, widened
 
 Function = Callable[[Tensor], Tensor]
@@ -31,7 +31,7 @@ LOG_RATIO: dict[str, Function] = {
     "jeffrey": _jeffrey_log_ratio,
     "js": lambda v: v,
     "weighted_js:0.3": lambda v: math.log(0.7 / 0.3) - torch.log(torch.expm1(softplus(-v) / 0.3)),
-    "alpha:0.5": lambda v: -2 * torch.log(softplus(-v) / 2),
+    "alpha:0.5": lambda v: v,
 }
 # b as a function of the log ratio, which is a `gan` critic's logit.
 CONJUGATE_OF_RATIO: dict[str, Function] = {
@@ -50,13 +50,12 @@ THRESHOLD = {
     "kl": 1,
     "least_squares": 0.5,
     "weighted_js:0.3": -math.log(0.3**-0.3 - 1),
-    "alpha:0.5": -math.log(math.expm1(2)),
 }
 
 
 def routes(cell: Cell, like: Tensor) -> dict[str, Route]:
     """Functions of the logits. `eager` is the one to compile."""
-    name, eager, builtin = cell.loss, EAGER_LOSSES[cell.loss], BUILTIN.get(cell.loss)
+    name, eager, builtin = cell.loss, LOSSES[cell.loss], BUILTIN.get(cell.loss)
     ones, zeros = torch.ones_like(widened(like)), torch.zeros_like(widened(like))
     real, fake = eager.real, eager.fake
 
@@ -131,6 +130,12 @@ def routes(cell: Cell, like: Tensor) -> dict[str, Route]:
                     lambda r, f: share * real(r).mean() + 0.1 * fake(r).mean() + fake(f).mean(),
                 ),
                 "builtin": torch_critic(0.9 * ones),
+            }
+        case "targets" if builtin:
+            target = torch.rand_like(ones)
+            found = {
+                "fused": lambda v: fgan_ops.conjugate_loss(v, None, name, real_label=target),
+                "eager": lambda v: builtin(v, target),
             }
         case "generator":
             found = {

@@ -21,7 +21,7 @@ import cases
 import fgan_ops
 import peers
 from cases import SUITES, Cell
-from fgan_train.experiments.benchmark import EAGER_LOSSES, check_agreement, time_interleaved
+from fgan_train.experiments.benchmark import check_agreement, time_interleaved
 from report import meets_target, summary, variant
 
 
@@ -115,7 +115,7 @@ def main() -> None:
         cell
         for suite in options.suites
         for cell in SUITES[suite]
-        if cell.loss in (options.loss or EAGER_LOSSES)
+        if cell.loss in (options.loss or cases.LOSSES)
     ]
     if not cells:
         parser.error("those suites have no cell with that loss")

@@ -18,6 +18,7 @@ from torch import Tensor
 
 import fgan_ops
 from fgan_ops import reference
+from fgan_ops._term import choose
 
 INEXACT = ["jeffrey", *(f"weighted_js:{w}" for w in (0.1, 0.3, 0.5, 0.9))]
 INEXACT += [f"alpha:{k}" for k in (-1, 0.5, 1.5, 3)]
@@ -27,7 +28,8 @@ CEILING = 2.0**128  # infinity counts as one step past the largest number
 
 
 def kernel(v: Tensor, name: str, role: str, order: int) -> Tensor:
-    return torch.ops.fgan_ops.terms([v], [], [], order, False, name, role, 0, False)[0]
+    term = choose(role, name)
+    return torch.ops.fgan_ops.terms_of(*term, [v], [], [], 0, False, [], order, 0, False)[0]
 
 
 def errors(found: Tensor, exact: Tensor, slope_term: Tensor | None) -> Tensor:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn.functional import relu, softplus
+from torch.profiler import ProfilerActivity, profile
 
 import fgan_ops
 
@@ -42,6 +43,20 @@ def time_interleaved(
         for name, call in candidates.items():
             times[name].append(batch(call, repeats[name]))
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def peak_bytes(step: Callable[[], object], device: str) -> int:
+    """The most memory that torch holds during a call, beyond what it held before."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        step()
+    events = trace.profiler.kineto_results.events()  # the only record of each allocation
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    return int(torch.tensor([size for _, size in changes]).cumsum(0).max())
 
 
 @dataclass(frozen=True)
@@ -107,7 +122,7 @@ EAGER_LOSSES = {
     "weighted_js:0.3": EagerLoss(
         lambda v: softplus(-v) + 0.3 * math.log(0.3), _weighted_js_conjugate
     ),
-    "alpha:0.5": EagerLoss(lambda v: softplus(-v) - 2, lambda v: 4 / softplus(-v) - 2),
+    "alpha:0.5": EagerLoss(lambda v: 2 * torch.expm1(v * -0.5), lambda v: 2 * torch.expm1(v / 2)),
     "least_squares": EagerLoss(lambda v: (v - 1).square(), torch.square),
     "hinge": EagerLoss(lambda v: relu(1 - v), lambda v: relu(1 + v)),
     "wasserstein": EagerLoss(_same, _same, subtract=True),
