@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from .devices import CPU
 
@@ -24,3 +25,12 @@ def seeded(*key: int | str, device: torch.device = CPU) -> Iterator[None]:
         for generator in generators:
             generator.manual_seed(derive_seed(*key))
         yield
+
+
+def stratified(count: int, *shape: int, device: torch.device = CPU) -> Tensor:
+    """Uniform rows with, in each column, one value in each of `count` equal slices of (0, 1).
+
+    A mean over such a Latin hypercube is unbiased, and less noisy than one over independent rows.
+    """
+    keys, offsets = torch.rand(2, count, *shape, dtype=torch.float64, device=device)
+    return (keys.argsort(0) + offsets) / count

@@ -19,7 +19,7 @@ CURVE_PANELS = (
 
 def plot_curves(rows: list[dict[str, str]], path: Path) -> None:
     panels = [names for group in CURVE_PANELS if (names := [n for n in group if n in rows[0]])]
-    steps = [int(row["step"]) for row in rows]
+    steps = [float(row["step"]) for row in rows]
     figure = Figure(figsize=(4 * len(panels), 3), layout="constrained")
     for axes, names in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         for name in names:

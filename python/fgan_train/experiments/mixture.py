@@ -11,7 +11,7 @@ from torch.distributions import Normal
 import fgan_ops
 
 from .._common.devices import one_thread
-from .._common.seeding import seeded
+from .._common.seeding import seeded, stratified
 from ..measures.divergence import activation_at, conjugate_at
 from ..networks import Gaussian, mlp_critic
 from ..training.adversarial import Trainer
@@ -94,8 +94,8 @@ def learn_fit(
             for name, optimizer in trainer.optimizers.items():
                 still = frozen is not None and name == "generator"
                 optimizer.param_groups[0]["lr"] = 0.0 if still else LEARNING_RATE * decay
-            real = GRID[torch.searchsorted(quantiles, _strata()).clamp_max(len(GRID) - 1)]
-            trainer.step(real, latents=torch.special.ndtri(_strata()))
+            cells = torch.searchsorted(quantiles, stratified(BATCH, 1)).clamp_max(len(GRID) - 1)
+            trainer.step(GRID[cells], latents=torch.special.ndtri(stratified(BATCH, 1)))
             on_step()
     mu, sigma = model.mu.item(), abs(model.sigma.item())
     return Fit(_bound(critic, divergence, mu, sigma), mu, sigma)
@@ -111,12 +111,6 @@ class _Critic(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x).sinh() if self.stretched else self.network(x)
-
-
-def _strata() -> Tensor:
-    """A uniform draw from each of BATCH equal slices of (0, 1): unbiased, with far less noise."""
-    offsets = torch.rand(BATCH, 1, dtype=torch.float64)
-    return (torch.arange(BATCH).unsqueeze(1) + offsets) / BATCH
 
 
 @torch.no_grad()

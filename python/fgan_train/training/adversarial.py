@@ -11,6 +11,7 @@ from torch import Tensor, nn
 import fgan_ops
 
 from .._common.checks import require_choice, require_positive
+from .._common.seeding import stratified
 from ..measures.divergence import is_f_divergence
 from ..networks import treats_samples_alone
 from .base_trainer import BaseTrainer, Found, Parameters
@@ -27,6 +28,7 @@ from .penalties import (
 Logits = list[Tensor]
 LOG_RATIO_RANGE = (math.log(0.1), math.log(20))
 LOWEST_LOG_RATIO = -30.0
+FEW_LATENTS = 16  # In more dimensions, spreading each one evenly removes little noise.
 # A gradient this small is nothing to the critic, yet carries the generator's through it.
 CARRIER = 2.0**-50
 
@@ -117,6 +119,14 @@ class Trainer(BaseTrainer):
         """Whether this step applies the penalty, and whether it moves the generator."""
         penalised = self.penalty is not None and self.steps % self.penalty_every == 0
         return penalised, (self.steps + 1) % self.critic_steps == 0
+
+    def _training_latents(self, count: int) -> Tensor:
+        """A few fakes carry most of a weighted gradient, so chance must not decide how many."""
+        if not (self.weighted and self.adaptive and self.latent.numel() <= FEW_LATENTS):
+            return super()._training_latents(count)
+        shares = stratified(count, *self.latent, device=self.device)
+        latents = torch.special.ndtri(shares) if self.prior == "normal" else 2 * shares - 1
+        return latents.to(self.dtype)
 
     def _learn(self, real: Tensor, labels: Tensor | None, latents: Tensor) -> Metrics:
         penalised, moves_generator = self._variant()
@@ -232,9 +242,9 @@ class Trainer(BaseTrainer):
     def _estimate(self, real_logits: Logits, fake_logits: Logits, objective: Tensor) -> Tensor:
         """The bound on the divergence named, averaged over a list of logits."""
         if self.weighted:
-            options: Any = {"divergence": str(self.divergence), "critic_divergence": "gan"}
-            minus_a = fgan_ops.generator_loss(real_logits, mode="non_saturating", **options)
-            objective = fgan_ops.generator_loss(fake_logits, mode="minimax", **options) - minus_a
+            real, fake = ([x.detach() for x in side] for side in (real_logits, fake_logits))
+            named = str(self.divergence)
+            objective = -fgan_ops.conjugate_loss(real, fake, named, critic_divergence="gan")
         if not is_f_divergence(self.divergence):
             return torch.full_like(objective, math.nan)
         return objective / len(real_logits) if len(real_logits) > 1 else objective

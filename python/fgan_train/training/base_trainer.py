@@ -230,7 +230,7 @@ class BaseTrainer(ABC):
         return None
 
     def _step(self, real: Tensor, labels: Tensor | None, latents: Tensor | None) -> Metrics:
-        latents = self._draw_latents(len(real)) if latents is None else latents
+        latents = self._training_latents(len(real)) if latents is None else latents
         return self._learn(real, labels, latents)
 
     def _descend(self, names: tuple[str, ...], find: Callable[..., Found], *inputs: Any) -> Metrics:
@@ -302,6 +302,9 @@ class BaseTrainer(ABC):
     def _draw_latents(self, count: int) -> Tensor:
         latents = torch.empty(count, *self.latent, device=self.device, dtype=self.dtype)
         return latents.normal_() if self.prior == "normal" else latents.uniform_(-1, 1)
+
+    def _training_latents(self, count: int) -> Tensor:
+        return self._draw_latents(count)
 
     def _checked_labels(self, labels: Tensor | None, count: int) -> Tensor | None:
         if not self.conditional:

@@ -46,7 +46,7 @@ def read_log(path: Path, last_step: float = math.inf) -> list[dict[str, str]]:
             cells += [""] * (len(header) - len(cells))  # Some programs drop empty last cells.
             if delimiter != ",":
                 cells = [DECIMAL_COMMA.sub(r"\1.\2", cell) for cell in cells]
-            if int(cells[header.index("step")]) <= last_step:
+            if float(cells[header.index("step")]) <= last_step:
                 rows.append(dict(zip(header, cells, strict=True)))
     except (ValueError, csv.Error) as error:
         raise ValueError(
