@@ -5,41 +5,20 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import minimize
-from scipy.special import logsumexp
-from scipy.stats import norm
 from torch import nn
 
 import fgan_ops
 from fgan_train import Trainer, networks
+from training_fits import INTEGRANDS, Mixture, fit_errors
 
-WEIGHTS, MEANS, DEVIATIONS = np.array([(0.3, -2, 0.5), (0.7, 2, 0.6)]).T
-GRID, SPACING = np.linspace(-20, 20, 8001, retstep=True)
-INTEGRANDS = {
-    "kl": lambda p, q: np.exp(p) * (p - q),
-    "reverse_kl": lambda p, q: np.exp(q) * (q - p),
-    "hellinger": lambda p, q: (np.exp(p / 2) - np.exp(q / 2)) ** 2,
-    "pearson": lambda p, q: np.exp(2 * p - q) - np.exp(p),
-}
-
-
-def exact(name, mu, sigma):
-    log_p = logsumexp(norm.logpdf(GRID[:, None], MEANS, DEVIATIONS), 1, WEIGHTS)
-    return INTEGRANDS[name](log_p, norm.logpdf(GRID, mu, sigma)).sum() * SPACING
+TWO_MODES = Mixture(*np.array([(0.3, -2, 0.5), (0.7, 2, 0.6)]).T)
 
 
 @pytest.mark.parametrize("name", INTEGRANDS)
 def test_a_gaussian_fitted_to_two_modes(name):
-    random = np.random.default_rng(0)
-    mode = random.choice(2, (100_000, 1), p=WEIGHTS)
-    model = networks.Gaussian(0.5, 1.35)
-    critic = networks.mlp_critic((1,), (64, 64), activation=nn.Tanh)
-    trainer = Trainer(model, critic, 1, name, lr=3e-3, device="cpu")
-    rows = trainer.fit(random.normal(MEANS[mode], DEVIATIONS[mode]), 2500, batch_size=512)
-    fit = [trainer.averaged.mu.item(), trainer.averaged.sigma.item()]
-    best = minimize(lambda x: exact(name, *x), fit, method="Nelder-Mead")
-    assert fit == pytest.approx(best.x, abs=0.05)
-    assert rows[-1]["divergence"] == pytest.approx(exact(name, *fit), rel=0.25)
+    errors = fit_errors(name, TWO_MODES)
+    assert max(abs(errors.mean), abs(errors.deviation)) < 0.05
+    assert abs(errors.metric) < 0.25
 
 
 class TrueRatio(nn.Module):

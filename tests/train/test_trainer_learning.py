@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -114,7 +115,7 @@ def test_arrays_and_labels_of_any_integer_type(dtype):
     assert torch.equal(from_arrays, samples(data, labels, 4))
 
 
-def test_a_step_reads_nothing_back_and_keeps_the_callers_random_state():
+def test_later_steps_read_nothing_back_and_keep_the_callers_random_state():
     class Reads(TorchDispatchMode):
         def __torch_dispatch__(self, op, _types, args=(), kwargs=None):
             assert str(op).split(".")[1] not in ("_local_scalar_dense", "nonzero")
@@ -127,9 +128,11 @@ def test_a_step_reads_nothing_back_and_keeps_the_callers_random_state():
         VAETrainer(*small_networks(outputs=8), 4, "gaussian"),
     ]
     batch, state = blob(16), torch.get_rng_state()
-    with Reads():
-        for trainer in trainers:
-            trainer.step(batch)
+    for trainer in trainers:
+        trainer.step(batch)
+        with Reads(), mock.patch.object(torch.Tensor, "tolist", side_effect=AssertionError):
+            for _ in range(4):
+                trainer.step(batch)
     assert torch.equal(torch.get_rng_state(), state)
 
 

@@ -341,10 +341,17 @@ def test_data_that_cannot_be_learned_is_refused_before_a_run_starts(data, messag
     assert not list(tmp_path.glob("[!.]*"))
 
 
-def test_scales_that_are_accepted():
+@pytest.mark.filterwarnings("error")
+def test_large_data_is_accepted_from_a_generator_of_its_size():
     assert Trainer(networks.Gaussian(4000.0), nn.Linear(1, 1), 1).fit(DATA[:, :1] + 4200, 1)
-    with pytest.warns(RuntimeWarning, match="deviation is only"):
-        Trainer(*pair(), 2).fit(DATA * 1e-5, 1)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"), [(DATA * 1e-5, "deviation is only"), (DATA + 4200, "values near 4200")]
+)
+def test_a_loop_of_ones_own_is_told_to_scale_its_data(data, message):
+    with pytest.warns(RuntimeWarning, match=message):
+        Trainer(*pair(), 2).step(data)
 
 
 def test_other_mistakes_are_named():

@@ -12,7 +12,6 @@ import fgan_ops
 
 from .._common.devices import one_thread
 from .._common.seeding import seeded, stratified
-from ..measures.divergence import activation_at, conjugate_at
 from ..networks import Gaussian, mlp_critic
 from ..training.adversarial import Trainer
 
@@ -43,7 +42,8 @@ def exact_divergence(divergence: str, mu: Tensor, sigma: Tensor) -> Tensor:
     if fgan_ops.get_divergence(divergence).name == "total_variation":
         return (log_p.exp() - log_q.exp()).abs().sum() * GRID_SPACING / 2
     d = log_p - log_q
-    a, b = activation_at(d, divergence), conjugate_at(d, divergence)
+    a = fgan_ops.activation(d, divergence, critic_divergence="gan")
+    b = fgan_ops.conjugate(d, divergence, critic_divergence="gan")
     return (log_p.exp() * a - log_q.exp() * b).sum() * GRID_SPACING
 
 

@@ -1,6 +1,7 @@
 """What every way of learning a sampler shares: a guarded step, `fit`, `sample` and the state."""
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,6 +23,7 @@ from .cuda_graphs import StepGraphs
 from .gradients import Compiled, Gradients, Metrics
 from .processes import Ranks
 from .run_folder import RunFolder
+from .scales import too_large, too_narrow
 from .updates import Buffers, apply_gradients, restore, total_norm, trainable
 
 Parameters = list[list[Tensor]]
@@ -111,7 +113,7 @@ class BaseTrainer(ABC):
     def step(
         self, real: Tensor, labels: Tensor | None = None, latents: Tensor | None = None
     ) -> Metrics:
-        """Learn from one batch. Returns 0-dim tensors and reads nothing back from the device.
+        """Learn from one batch. Returns 0-dim tensors; only the first step waits for the device.
 
         An update whose loss or gradient is not finite is left out, and sets "skipped" to 1.
         """
@@ -121,6 +123,8 @@ class BaseTrainer(ABC):
         real = to_device(real.detach(), self.device).to(self.dtype)
         latents = None if latents is None else to_device(latents, self.device).to(self.dtype)
         inputs = real, self._checked_labels(labels, len(real)), latents
+        if self.steps == 0 and real.numel():
+            self._warn_of_scale(*inputs)
         with (
             torch.enable_grad(),
             torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext(),
@@ -228,6 +232,15 @@ class BaseTrainer(ABC):
     def _variant(self) -> Hashable:
         """Differs between steps that launch different work."""
         return None
+
+    def _warn_of_scale(self, real: Tensor, labels: Tensor | None, latents: Tensor | None) -> None:
+        def generate() -> Tensor:
+            with torch.no_grad(), seeded("scale", self.seed, device=self.device):
+                given = self._draw_latents(len(real)) if latents is None else latents
+                return self._generate(real, labels, given, self.averaged)
+
+        if problem := too_large(real, generate) or too_narrow(real, generate):
+            warnings.warn(problem, RuntimeWarning, stacklevel=3)
 
     def _step(self, real: Tensor, labels: Tensor | None, latents: Tensor | None) -> Metrics:
         latents = self._training_latents(len(real)) if latents is None else latents

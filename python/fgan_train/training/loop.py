@@ -1,9 +1,8 @@
 """The training loop: logging, checkpoints, signals, and stopping when steps keep failing."""
 
-import math
 import sys
-import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -15,11 +14,11 @@ from .batches import Data, Position, split_batch, stream_batches
 from .gradients import Metrics
 from .processes import Ranks
 from .run_folder import RunFolder
+from .scales import too_large
 from .signals import deferred_signals
 
 SKIPPED_STEPS_LIMIT = 20
 SHOWN_METRICS = ("loss", "divergence", "real_accuracy", "fake_accuracy")
-SCALE_REACH = 100
 FAILED = 1000  # A reason to stop that is no signal's number.
 
 
@@ -63,8 +62,9 @@ def train(
     )
     batch, position = next(batches)  # Before the signals: a loader sets a handler of its own.
     real, labels = split_batch(batch)
-    if trainer.steps == 0:
-        _check_scale(real, trainer.sample(len(real), labels))
+    generate = partial(trainer.sample, len(real), labels)
+    if trainer.steps == 0 and real.is_floating_point() and (problem := too_large(real, generate)):
+        raise ValueError(problem)
     folder.save()
     rows: list[dict[str, float]] = []
     unlogged: list[Metrics] = []
@@ -107,21 +107,6 @@ def train(
                 bar.write(f"Stopped at step {trainer.steps}.{folder.last_checkpoint()}", sys.stderr)
             if done or stop:
                 return rows
-
-
-def _check_scale(real: Tensor, fake: Tensor) -> None:
-    """Weights move by about the learning rate a step, so a generator cannot change its units."""
-    data, samples = (x.detach().cpu().double().reshape(len(x), -1) for x in (real, fake))
-    size, reach = (float(x.abs().median(0).values.max()) for x in (data, samples))
-    if real.is_floating_point() and math.inf > size > SCALE_REACH * max(reach, 1):
-        raise ValueError(
-            f"the data has values near {size:.4g}, and the generator's are near {reach:.2g}; "
-            "scale the data to about mean 0 and deviation 1, or scale the generator's output"
-        )
-    spread, start = (float(x.std(0).max()) for x in (data, samples))
-    if 0 < spread * SCALE_REACH < min(start, 1):
-        message = f"the data's deviation is only {spread:.2g}; scale it to about 1"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _summarise(trainer: Trainable, steps: list[Metrics]) -> dict[str, float]:
