@@ -51,6 +51,21 @@ def test_the_metric_is_the_divergence_at_the_true_ratio(name, options, expected,
     assert found == pytest.approx(expected, abs=0.005, nan_ok=True)
 
 
+@pytest.mark.parametrize(
+    ("formula", "name"),
+    [("f:u * log(u)", "kl"), ("f:-log(u)", "reverse_kl"), ("f:(u - 1)^2", "pearson")],
+)
+def test_a_formula_trains_as_the_divergence_that_it_spells(formula, name, device):
+    def run(divergence):
+        torch.manual_seed(0)
+        critic = networks.mlp_critic((1,), (16,))
+        trainer = Trainer(networks.Gaussian(), critic, 1, divergence, lr=0.01, device=device)
+        rows = trainer.fit(2 * torch.randn(500, 1) + 1, 30, progress=False)
+        return rows[-1]["divergence"], trainer.generator.state_dict()
+
+    torch.testing.assert_close(run(formula), run(name), atol=1e-4, rtol=0)
+
+
 def test_total_variation_has_an_estimate():
     trainer = Trainer(networks.Gaussian(), nn.Linear(1, 1), 1, "total_variation", lr=1e-9)
     nn.init.constant_(trainer.critic.weight, 1000)

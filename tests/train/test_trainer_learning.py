@@ -39,6 +39,14 @@ def test_every_loss_trains_with_the_defaults(loss, device):
     assert_learns(Trainer(*small_networks(), 4, loss, device=device), 1000)
 
 
+@pytest.mark.parametrize(
+    "loss", ["kl", "reverse_kl", "pearson", "neyman", "hellinger", "jeffrey", "js", "f:u * log(u)"]
+)
+def test_a_divergences_own_critic_trains(loss, device):
+    trainer = Trainer(*small_networks(), 4, loss, critic_loss="own", device=device)
+    assert_learns(trainer, 1000)
+
+
 @pytest.mark.parametrize("distance", ["mmd", "energy"])
 def test_distances_train(distance, device):
     assert_learns(DistanceTrainer(small_networks()[0], 4, distance, lr=5e-3, device=device), 300)

@@ -198,6 +198,15 @@ def test_resuming_with_another_recipe_is_refused(tmp_path):
             trainer.fit(DATA, 4, out=tmp_path, resume=True)
 
 
+def test_a_checkpoint_from_before_torch_added_a_setting_resumes():
+    first, second = (Trainer(*pair(), 2) for _ in range(2))
+    first.step(DATA)
+    state = copy.deepcopy(first.state_dict())
+    del state["optimizers"]["generator"]["param_groups"][0]["decoupled_weight_decay"]
+    second.load_state_dict(state)
+    assert_same(second.fit(DATA, 3), first.fit(DATA, 3))
+
+
 def test_a_callback_that_raises_loses_no_step(tmp_path):
     trainer = Trainer(*pair(), 2)
     with pytest.raises(ZeroDivisionError):

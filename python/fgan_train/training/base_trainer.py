@@ -204,7 +204,8 @@ class BaseTrainer(ABC):
             )
         for name, optimizer in self.optimizers.items():
             saved = state["optimizers"].get(name, {}).get("param_groups", [{}])[0]
-            if saved and not optimizer.defaults.keys() <= saved.keys():
+            # A later torch may have added a setting, but another optimiser also lacks some.
+            if optimizer.defaults.keys() - saved and saved - optimizer.param_groups[0].keys():
                 kind = type(optimizer).__name__
                 raise ValueError(f"the checkpoint's {name} has another optimiser than {kind}")
         try:
