@@ -44,7 +44,8 @@ def as_rows(name: str, samples: Samples, *, at_least: int) -> Tensor:
         bad = (~good).nonzero().flatten()
         raise ValueError(
             f"{name} has NaN or infinite values in {len(bad)} of {count} rows, "
-            f"first in row {int(bad[0])}"
+            f"first in row {int(bad[0])}, column {int(rows[bad[0]].isfinite().byte().argmin())}; "
+            "only a data frame may have missing values"
         )
     return rows
 

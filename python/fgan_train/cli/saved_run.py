@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from PIL import Image
@@ -13,14 +13,21 @@ from .. import networks, pictures
 from .._common.checks import require_choice
 from .._common.files import CHECKPOINT, RUN_CONFIG, atomic_write
 from .._common.seeding import seeded
+from ..data.column_laws import TableEncoding
 from ..data.encoding import Encoding
-from ..data.sources import Source, open_source
+from ..data.sources import Source, open_source, open_table
+from ..data.table_files import is_table
 from ..training.adversarial import Trainer
 from ..training.base_trainer import BaseTrainer
 from ..training.checkpoints import FORMAT_VERSION, load_checkpoint, require_version
 from ..training.distance import DistanceTrainer
 from ..training.vae import VAETrainer
 from .settings import Settings
+
+if TYPE_CHECKING:
+    import pandas
+
+TABLE_FORMAT = 2  # Its encoding has a law for each column.
 
 
 @dataclass
@@ -40,15 +47,18 @@ class Run:
             raise FileNotFoundError(f"{folder} is not a run of fgan train: it has no {RUN_CONFIG}")
         try:
             saved = json.loads(path.read_bytes())
-            require_version(path, saved.pop("format_version"))
-            return cls(
-                Settings(**saved.pop("settings")), Encoding(**saved.pop("encoding")), **saved
-            )
+            if (version := saved.pop("format_version")) == TABLE_FORMAT:
+                encoding: Encoding = TableEncoding.from_json(**saved.pop("encoding"))
+            else:
+                require_version(path, version)
+                encoding = Encoding(**saved.pop("encoding"))
+            return cls(Settings(**saved.pop("settings")), encoding, **saved)
         except (json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged: {error}") from error
 
     def write(self, folder: Path) -> None:
-        saved = {"format_version": FORMAT_VERSION, **asdict(self)}
+        version = TABLE_FORMAT if isinstance(self.encoding, TableEncoding) else FORMAT_VERSION
+        saved = {"format_version": version, **asdict(self)}
         with atomic_write(folder / RUN_CONFIG) as file:
             # A class folder's name need not be valid UTF-8.
             text = json.dumps(saved, indent=1, ensure_ascii=False)
@@ -56,6 +66,10 @@ class Run:
 
     def open_data(self, path: Path) -> Source:
         """`path`, encoded as this run's own data was."""
+        if isinstance(self.encoding, TableEncoding) and not self.from_array:
+            return open_table(path, self.encoding)
+        if is_table(path):
+            raise ValueError(f"the run did not learn from a table such as {path}")
         shape = self.encoding.shape
         source = open_source(path, image_shape=shape if self.encoding.is_image else None)
         if source.encoding.shape != shape:
@@ -142,8 +156,22 @@ class Run:
         if self.encoding.is_image:
             by_class = 1 < len(self.classes) <= 20 and len(samples) >= len(self.classes) ** 2
             return pictures.image_grid(samples, len(self.classes) if by_class else None)
-        beside: pictures.Panels = {} if data is None else {"data": (data, None)}
-        return pictures.scatter(beside | {"samples": (None, samples)})
+        beside: pictures.Panels = {} if data is None else {"data": (self._points(data), None)}
+        return pictures.scatter(beside | {"samples": (None, self._points(samples))})
+
+    def _points(self, encoded: Tensor) -> Tensor:
+        """In the data's units. A missing value is drawn at the low end of its axis."""
+        rows = self.encoding.decode(encoded).reshape(len(encoded), -1)
+        return rows.where(~rows.isnan(), rows.nan_to_num(torch.inf).amin(0)).nan_to_num(posinf=0)
+
+    def frame(self, samples: Tensor) -> "pandas.DataFrame":
+        """Samples as a table, with the data's names and types."""
+        import pandas
+
+        decoded = self.encoding.decode(samples).numpy()
+        if isinstance(self.encoding, TableEncoding):
+            return self.encoding.frame(decoded)
+        return pandas.DataFrame(decoded.reshape(len(decoded), -1)).rename(columns=str)
 
 
 def load_run(folder: Path, device: str | None = None) -> tuple[Run, BaseTrainer]:

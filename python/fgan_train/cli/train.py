@@ -12,13 +12,14 @@ import fgan_ops
 from .. import pictures
 from .._common.devices import require_memory, resolve_device
 from .._common.files import LOG, RUN_CONFIG
+from .._common.seeding import seeded
 from ..data.image_folders import BrokenImages, ImageFolder
-from ..data.sources import Source, open_source
+from ..data.sources import Source, open_source, table_encoding
 from ..training.base_trainer import BaseTrainer
 from ..training.log import read_log
 from ..training.run_folder import locked
 from .options import Data, Device
-from .output import can_plot
+from .output import can_plot, print_left_out
 from .saved_run import Run
 from .settings import Settings, option_name, with_settings_as_options
 
@@ -62,6 +63,7 @@ def train(
             if not resumed and (out / RUN_CONFIG).exists():
                 raise FileExistsError(f"another process has started a run in {out}")
             run.write(out)
+            print_left_out(source.left_out)
         try:
             trainer.fit(
                 source,
@@ -91,7 +93,8 @@ def _draw_samples(run: Run, trainer: BaseTrainer, source: Source, folder: Path) 
     if run.encoding.is_image:
         picture = run.picture(run.draw(trainer, GRID_SAMPLES))
     else:
-        real = source.read(source.choose(SCATTER_SAMPLES))
+        with seeded("picture"):  # Encoding a table breaks its ties at random.
+            real = source.read(source.choose(SCATTER_SAMPLES))
         picture = run.picture(run.draw(trainer, SCATTER_SAMPLES), real)
     for path in (folder / "samples" / f"{trainer.steps:07}.png", folder / "samples.png"):
         pictures.save_png(picture, path)
@@ -110,6 +113,8 @@ def _holds_run(folder: Path, resume: bool) -> bool:
 
 def _new(data: Path, chosen: dict[str, Any]) -> tuple[Run, Source]:
     source = open_source(data, size=chosen.get("size"))
+    if source.is_array and source.encoding.is_table:
+        source.encoding = table_encoding(source)
     settings = Settings.for_data(source.encoding, chosen)
     if settings.conditional and not source.classes:
         raise ValueError("--conditional needs idx label files, or every image in a class's folder")

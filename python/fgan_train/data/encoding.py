@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._common.columns import MOST_COLUMNS
+from .._common.image_layout import has_channels_last, image_shape
+
 CHUNK_VALUES = 2**22
 BYTE_RANGE = (0, 255)
 UNIT_RANGES = [(0, 1), (-1, 1)]
@@ -32,6 +35,11 @@ class Encoding:
         if len(stored) == 2:
             return (1, *stored)
         return (stored[2], *stored[:2]) if self.channels_last else tuple(stored)
+
+    @property
+    def is_table(self) -> bool:
+        """Few enough columns to treat each by itself."""
+        return len(self.stored_shape) <= 1 and self.shape[0] <= MOST_COLUMNS
 
     def encode(self, stored: Tensor) -> Tensor:
         rows = self._rows(stored)
@@ -70,12 +78,10 @@ def choose_encoding(path: Path, array: np.ndarray) -> Encoding:
         total += rows.sum(0)
         squares += np.square(rows).sum(0)
 
-    channels_last = len(shape) == 3 and shape[0] not in (1, 3) and shape[2] <= 4
-    pixels = shape[:2] if channels_last else shape[-2:]
-    if len(shape) in (2, 3) and min(pixels) >= 8:
+    if image_shape(shape):
         usual = [BYTE_RANGE] if array.dtype == np.uint8 and high > 1 else UNIT_RANGES
         low, high = next(((a, b) for a, b in usual if a <= low and high <= b), (low, high))
-        return Encoding(shape, True, channels_last, [float(low)], [float(high - low)])
+        return Encoding(shape, True, has_channels_last(shape), [float(low)], [float(high - low)])
     mean = total / len(array)
     deviation = np.sqrt(np.maximum(squares / len(array) - mean**2, 0))
     return Encoding(shape, False, False, (first + mean).tolist(), deviation.tolist())

@@ -1,7 +1,7 @@
-"""What the commands read: a folder of idx files, a folder of images, or a .npy file."""
+"""What the commands read: a folder of idx files, a folder of images, a table or an array."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from .._common.columns import NAMES_ITS_ROWS, array_columns, describe, frame_columns
+from .column_laws import TableEncoding
 from .encoding import Encoding, choose_encoding
 from .idx import find_idx_images, read_labelled_images
 from .image_folders import ImageFolder
+from .table_files import is_table, read_table
+
+MOST_VALUES_FOR_LAWS = 2**25
 
 
 @dataclass
@@ -26,6 +31,7 @@ class Source(Dataset[Any]):
     classes: Sequence[str] = ()
     is_array: bool = False
     held_out: "Source | None" = None
+    left_out: dict[str, str] = field(default_factory=dict)  # A table's columns, with the reasons.
 
     def __len__(self) -> int:
         return len(self.stored)
@@ -63,7 +69,9 @@ def open_source(
     """`size` or `image_shape` says what the files of an image folder are scaled to."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
-    if path.is_file():
+    if is_table(path):
+        source = open_table(path)
+    elif path.is_file():
         source = _open_array(path)
     elif idx_files := find_idx_images(path):
         source, *tests = (_byte_images(*read_labelled_images(file)) for file in idx_files)
@@ -76,6 +84,26 @@ def open_source(
     if len(source) < 2:
         raise ValueError(f"{path} has too few samples: {len(source)}, and at least 2 are needed")
     return source
+
+
+def open_table(path: Path, encoding: TableEncoding | None = None) -> Source:
+    """A CSV, TSV or Parquet file, in a run's `encoding` or else in its own."""
+    if not is_table(path):
+        raise ValueError(f"{path} is no CSV, TSV or Parquet table")
+    columns, left_out = frame_columns(str(path), read_table(path))
+    if encoding is None:
+        left_out |= {column.name: NAMES_ITS_ROWS for column in columns if column.names_its_rows}
+        if not (columns := [column for column in columns if column.name not in left_out]):
+            raise ValueError(f"{path} has no column to learn; {describe(left_out)}")
+        encoding = TableEncoding.fit(columns, [len(columns)])
+    return Source(encoding.stored(columns), encoding, left_out=left_out)
+
+
+def table_encoding(source: Source) -> TableEncoding:
+    """Of an array. One that may not fit in memory is judged by a part of its rows."""
+    shape = source.encoding.stored_shape
+    rows = sorted(source.choose(MOST_VALUES_FOR_LAWS // max(8, sum(shape))))
+    return TableEncoding.fit(array_columns(np.asarray(source.stored[rows])), shape)
 
 
 def _byte_images(images: np.ndarray | ImageFolder, class_of_image: ArrayLike | None) -> Source:
@@ -91,7 +119,7 @@ def _open_array(path: Path) -> Source:
         array = np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         raise ValueError(
-            f"{path} is neither a folder nor a .npy file of numbers ({error})"
+            f"{path} is no folder, CSV, TSV or Parquet table, or .npy file of numbers ({error})"
         ) from error
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
         raise ValueError(f"{path} must hold rows of real numbers, not {array.dtype} {array.shape}")

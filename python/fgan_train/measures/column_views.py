@@ -6,6 +6,7 @@ from torch import Tensor, nn
 KNOTS = 65
 FULL_COVARIANCE_UP_TO_WIDTH = 256
 HIDDEN = 64
+FILL_DISTANCE = 1e4
 
 
 class Views(nn.Module):
@@ -27,6 +28,7 @@ class Views(nn.Module):
         low, middle, high = (ordered[len(rows) * k // 6].double() for k in (1, 3, 5))
         # The quantiles of a mostly constant column coincide; its range keeps it in bounds.
         spread = torch.where(high > low, (high - low) / 2, (knots[-1] - knots[0]) / 4)
+        middle, spread = _without_fill_values(ordered, middle, spread)
         self.middle, self.spread = nn.Buffer(middle), nn.Buffer(spread.where(spread > 0, 1))
         self.knots = nn.Buffer(((knots - self.middle) / self.spread).T.float().contiguous())
         tamed = _tame(self._standardise(rows))
@@ -49,6 +51,14 @@ class Views(nn.Module):
         return (self.reach * (2 * place / (KNOTS - 1) - 1)).T
 
 
+def normal_scores(rows: Tensor) -> Tensor:
+    """Each value as the normal quantile of its rank in its column. Ties share their mean rank."""
+    ordered, order = rows.T.contiguous().sort(1)
+    twice = sum(torch.searchsorted(ordered, ordered, right=right) for right in (False, True))
+    scores = torch.special.ndtri(torch.as_tensor(twice).double() / (2 * len(rows)))
+    return torch.empty_like(scores).scatter_(1, order, scores).T
+
+
 def correction_network(width: int, outputs: int, *, silent: bool) -> nn.Sequential:
     """A small network on the last two views. A `silent` one starts by giving zeros."""
     last = nn.Linear(HIDDEN, outputs)
@@ -68,6 +78,16 @@ def inverse_root(rows: Tensor) -> Tensor:
     """The symmetric matrix that whitens `rows`."""
     values, vectors = torch.linalg.eigh(torch.atleast_2d(rows.double().T.cov()))
     return ((vectors / (values.clamp_min(0) + 1e-6).sqrt()) @ vectors.T).float()
+
+
+def _without_fill_values(ordered: Tensor, middle: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    """A fill value such as 1e36 can hold any share of the rows, but is only one distinct value."""
+    gaps = ordered.double().diff(dim=0)
+    rises = gaps > 0
+    inner = gaps.where(rises, torch.nan).nanmedian(0).values * rises.sum(0)
+    centre = ordered[:-1].double().where(rises, torch.nan).nanmedian(0).values
+    filled = torch.maximum(spread, (middle - centre).abs()) > FILL_DISTANCE * inner
+    return centre.where(filled, middle), inner.where(filled, spread)
 
 
 def _tame(standard: Tensor) -> Tensor:

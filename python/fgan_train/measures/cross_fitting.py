@@ -12,6 +12,7 @@ from .._common.devices import to_device
 FOLDS = 5
 FEWEST_SAMPLES = 20
 VALIDATION_SHARE = 0.2
+MOST_VALIDATION_ROWS = 8192
 MOST_STEPS = 2000
 STEPS_PER_CHECK = 25
 PATIENCE = 8
@@ -25,12 +26,12 @@ class Split(NamedTuple):
     test: Tensor
 
 
-def splits(rows: Tensor) -> Iterator[Split]:
+def splits(rows: Tensor, most_held: int = MOST_VALIDATION_ROWS) -> Iterator[Split]:
     """The test parts are disjoint, and cover all the rows."""
     folds = torch.randperm(len(rows)).tensor_split(FOLDS)
     for index, test in enumerate(folds):
         rest = torch.cat(folds[index + 1 :] + folds[:index])
-        held = round(VALIDATION_SHARE * len(rest))
+        held = min(round(VALIDATION_SHARE * len(rest)), most_held)
         yield Split(rows[rest[held:]], rows[rest[:held]], rows[test])
 
 
@@ -48,6 +49,7 @@ def fit_with_early_stopping(
     training_loss: Callable[[nn.Module], Tensor],
     validation_loss: Callable[[nn.Module], Tensor],
     lr: float = LEARNING_RATE,
+    most_steps: int = MOST_STEPS,
 ) -> nn.Module:
     """The moving average of `critic` at its best on the validation rows, the start included."""
     optimizer = torch.optim.Adam(critic.train().parameters(), lr, fused=True)
@@ -55,7 +57,7 @@ def fit_with_early_stopping(
     best, best_check = copy.deepcopy(average), 0
     with torch.no_grad():
         best_loss = validation_loss(best).nan_to_num(torch.inf)
-    for check in range(1, MOST_STEPS // STEPS_PER_CHECK + 1):
+    for check in range(1, most_steps // STEPS_PER_CHECK + 1):
         for step in range(1, STEPS_PER_CHECK + 1):
             optimizer.zero_grad()
             with torch.enable_grad():

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .._common.checks import Samples, as_two_sets, require_positive
+from .._common.checks import Samples, require_positive
 from .._common.devices import to_device
-from .pairwise import squared_distance_blocks
+from .pairwise import middle, squared_distance_blocks
+from .samples import two_sets
 
 MEDIAN_POINTS = 2048
 NEGLIGIBLE_EXPONENT = -700.0  # Beyond it, exp takes its slow path towards subnormal numbers.
@@ -53,30 +54,35 @@ def mmd(x: Samples, y: Samples, *, bandwidth: float | None = None, unbiased: boo
 
     h is `bandwidth`, by default the median distance in the pooled samples, taken as a constant.
     """
-    x, y = as_two_sets(x=x, y=y, at_least=1 + unbiased)
-    return discrepancy(x, y, [gaussian_kernel(x, y, bandwidth)], unbiased)
+    x, y, *_ = two_sets(x=x, y=y, at_least=1 + unbiased)
+    return discrepancy(x, y, [gaussian_kernel(x, y, bandwidth)], unbiased, exact=True)
 
 
 def energy_distance(x: Samples, y: Samples, *, unbiased: bool = True) -> Tensor:
     """2 E|x - y| - E|x - x'| - E|y - y'|."""
-    x, y = as_two_sets(x=x, y=y, at_least=1 + unbiased)
-    return discrepancy(x, y, [EnergyKernel()], unbiased)
+    x, y, *_ = two_sets(x=x, y=y, at_least=1 + unbiased)
+    return discrepancy(x, y, [EnergyKernel()], unbiased, exact=True)
 
 
-def discrepancy(x: Tensor, y: Tensor, kernels: Sequence[Kernel], unbiased: bool = True) -> Tensor:
-    """The sum over `kernels` of E k(x, x') + E k(y, y') - 2 E k(x, y). Reads nothing back."""
+def discrepancy(
+    x: Tensor, y: Tensor, kernels: Sequence[Kernel], unbiased: bool = True, *, exact: bool = False
+) -> Tensor:
+    """The sum over `kernels` of E k(x, x') + E k(y, y') - 2 E k(x, y).
+
+    It reads nothing back from the device, unless it must be `exact` beside huge values.
+    """
     dtype, n, m = x.dtype, len(x), len(y)
     # The three means cancel, and so does each squared distance: float32 would not do.
     x, y = x.double(), y.double()
     total = x.new_zeros(())
     for kernel in kernels:
         for side, count in ((x, n), (y, m)):
-            pairs = 2 * _KernelSum.apply(side, side, kernel, True)
+            pairs = 2 * _KernelSum.apply(side, side, kernel, True, exact)
             if unbiased:
                 total = total + pairs / (count * (count - 1))
             else:
                 total = total + (pairs + count * kernel.value(x.new_zeros(()))) / count**2
-        total = total - 2 * _KernelSum.apply(x, y, kernel, False) / (n * m)
+        total = total - 2 * _KernelSum.apply(x, y, kernel, False, exact) / (n * m)
     return total.to(dtype)
 
 
@@ -90,8 +96,8 @@ def median_distance(*sets: Tensor) -> Tensor:
     if len(pooled) > MEDIAN_POINTS:
         pooled = pooled[_median_rows(len(pooled), pooled.device)]
     distances = torch.pdist(pooled.double())
-    middle = (len(distances) + 1) // 2, len(distances) // 2 + 1
-    median = torch.stack([distances.kthvalue(k).values for k in middle]).mean()
+    halves = (len(distances) + 1) // 2, len(distances) // 2 + 1
+    median = torch.stack([distances.kthvalue(k).values for k in halves]).mean()
     apart = (distances.sum() / distances.count_nonzero()).nan_to_num(1.0)
     return median.where(median > 0, apart)
 
@@ -115,32 +121,35 @@ class _KernelSum(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, x: Tensor, y: Tensor, kernel: Kernel, upper: bool) -> Tensor:
+    def forward(
+        context: Any, x: Tensor, y: Tensor, kernel: Kernel, upper: bool, exact: bool
+    ) -> Tensor:
         context.save_for_backward(x, None if upper else y)
-        context.kernel, context.upper = kernel, upper
+        context.kernel, context.upper, context.exact = kernel, upper, exact
         total = x.new_zeros(())
-        for _, _, block in kernel_blocks(kernel.value, x, y, upper):
+        for _, _, block in kernel_blocks(kernel.value, x, y, upper, exact):
             total += block.sum()
         return total
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, y = context.saved_tensors
         y = x if context.upper else y
-        centre = y.mean(0)
+        centre = middle(y) if context.exact else y.mean(0)
         x_gradient, y_gradient = torch.zeros_like(x), torch.zeros_like(y)
-        for rows, columns, slope in kernel_blocks(context.kernel.slope, x, y, context.upper):
+        blocks = kernel_blocks(context.kernel.slope, x, y, context.upper, context.exact)
+        for rows, columns, slope in blocks:
             left, right = x[rows] - centre, y[columns] - centre
             x_gradient[rows] += slope.sum(1, keepdim=True) * left - slope @ right
             y_gradient[columns] += slope.sum(0).unsqueeze(1) * right - slope.T @ left
-        return 2 * upstream * x_gradient, 2 * upstream * y_gradient, None, None
+        return 2 * upstream * x_gradient, 2 * upstream * y_gradient, None, None, None
 
 
 def kernel_blocks(
-    function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, upper: bool
+    function: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, upper: bool, exact: bool = True
 ) -> Iterator[tuple[slice, slice, Tensor]]:
     """`function` of the squared distances. With `upper`, only above the diagonal."""
-    for rows, columns, block in squared_distance_blocks(x, y, upper=upper):
+    for rows, columns, block in squared_distance_blocks(x, y, upper=upper, exact=exact):
         block = function(block)
         yield rows, columns, block.triu_(1) if upper and rows == columns else block

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -68,6 +67,21 @@ def is_f_divergence(divergence: fgan_ops.Divergence) -> bool:
     return divergence.has_log_ratio or divergence.name == "total_variation"
 
 
+def is_measurable(divergence: fgan_ops.Divergence) -> bool:
+    """`gan` is `js` less a constant, and so is not zero between equal laws."""
+    return is_f_divergence(divergence) and divergence.name != "gan"
+
+
+def measurable(divergence: str | fgan_ops.Divergence) -> fgan_ops.Divergence:
+    chosen = fgan_ops.get_divergence(divergence)
+    if not is_measurable(chosen):
+        raise ValueError(
+            f"{chosen} is a training loss, with no divergence to estimate on its scale; use "
+            "'js' (which is gan + log 4), 'total_variation', or energy_distance or mmd"
+        )
+    return chosen
+
+
 def estimate_divergence(
     p: Samples,
     q: Samples,
@@ -76,17 +90,12 @@ def estimate_divergence(
     critic: nn.Module | None = None,
     seed: int = 0,
 ) -> Estimate:
-    """A lower bound on D_f(P || Q) from samples of each, one a row.
+    """A lower bound on D_f(P || Q) from samples of each: rows, data frames or images.
 
     `critic` replaces the default network. It gets samples in their own shape and units, and
     gives one logit each. Copies of it are trained; it is left as it was.
     """
-    chosen = fgan_ops.get_divergence(divergence)
-    if not is_f_divergence(chosen) or chosen.name == "gan":
-        raise ValueError(
-            f"{chosen} is a training loss, with no divergence to estimate on its scale; use "
-            "'js' (which is gan + log 4), 'total_variation', or energy_distance or mmd"
-        )
+    chosen = measurable(divergence)
     return estimate_from_ratio(fit_ratio(p, q, critic, seed), chosen).warn_if_vague()
 
 
@@ -158,18 +167,12 @@ def _bound(divergence: fgan_ops.Divergence, d_p: Tensor, d_q: Tensor) -> Bound:
 
 def activation_at(log_ratio: Tensor, divergence: str | fgan_ops.Divergence) -> Tensor:
     """a of the optimal critic, from the log ratio."""
-    return -_generator_terms(log_ratio, divergence, "non_saturating")
+    return fgan_ops.activation(log_ratio, divergence, critic_divergence="gan")
 
 
 def conjugate_at(log_ratio: Tensor, divergence: str | fgan_ops.Divergence) -> Tensor:
     """b of the optimal critic, from the log ratio."""
-    return -_generator_terms(log_ratio, divergence, "minimax")
-
-
-def _generator_terms(log_ratio: Tensor, divergence: str | fgan_ops.Divergence, mode: Any) -> Any:
-    return fgan_ops.generator_loss(
-        log_ratio, divergence, mode=mode, critic_divergence="gan", reduction="none"
-    )
+    return fgan_ops.conjugate(log_ratio, divergence, critic_divergence="gan")
 
 
 @torch.enable_grad()

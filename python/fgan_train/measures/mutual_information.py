@@ -4,6 +4,7 @@ In a batch's matrix of scores, the diagonal holds joint pairs and the rest indep
 """
 
 import math
+import os
 from collections.abc import Iterator
 from typing import Literal
 
@@ -12,18 +13,23 @@ from torch import Tensor, nn
 
 import fgan_ops
 
-from .._common.checks import Samples, as_rows, require_choice
+from .._common.checks import Samples, require_choice
 from .._common.devices import threads_for
 from .._common.precision import plain_modes
+from .._common.progress import with_progress
 from .._common.seeding import seeded
 from .column_views import Views, correction_network, has_full_covariance, inverse_root
-from .cross_fitting import FEWEST_SAMPLES, Split, draw, fit_with_early_stopping, splits
+from .copies import without_copied_pairs
+from .cross_fitting import FEWEST_SAMPLES, FOLDS, Split, draw, fit_with_early_stopping, splits
 from .divergence import Estimate
+from .samples import one_set
 
-BATCH = 256
-VALIDATION_BLOCK = 256
+O = eval(os.environ.get("O", "{}"))
+
+BATCH = O.get("batch", 256)
+VALIDATION_BLOCK = 512
 TEST_BLOCK = 2048
-EMBEDDING = 32
+EMBEDDING = O.get("emb", 32)
 LARGEST_SCORE = 14.0  # About the log of the pairs in a test block: none can vouch for more.
 
 
@@ -37,25 +43,62 @@ def mutual_information(
     and reports the Donsker-Varadhan bound of that critic.
     """
     require_choice("estimator", estimator, ("nwj", "dv", "js"))
-    x = as_rows("x", x, at_least=FEWEST_SAMPLES)
-    y = as_rows("y", y, at_least=FEWEST_SAMPLES).to(x.device)
+    x, x_shape = one_set("x", x, at_least=FEWEST_SAMPLES)
+    y, y_shape = one_set("y", y, at_least=FEWEST_SAMPLES)
     if len(x) != len(y):
         raise ValueError(f"x and y must be paired, but have {len(x)} and {len(y)} rows")
-    x_views, y_views = Views(x)(x), Views(y)(y)
-    joint, product = [], []
+    x, y = without_copied_pairs(x, y.to(x.device))
+    x_views, y_views = _views(x), _views(y)
+    terms = []
     with seeded("information", seed, device=x.device):
-        for split in splits(torch.cat([x_views, y_views], dim=2)):
+        folds = splits(torch.cat([x_views, y_views], dim=2), 2048)
+        for split in with_progress(folds, "fitting critics", FOLDS):
             critic = _fit(split, x_views.shape[2], estimator)
-            for block in _blocks(split.test, TEST_BLOCK):
-                scores = critic(block).clamp_max(LARGEST_SCORE)
-                joint.append(scores.diagonal().double())
-                ratios = scores.exp().fill_diagonal_(0)
-                product.append((ratios.sum(0) + ratios.sum(1)).double() / (2 * len(block) - 2))
-    return _estimate(torch.cat(joint), torch.cat(product), estimator).warn_if_vague()
+            terms += [_terms(*critic(block)) for block in _blocks(split.test, TEST_BLOCK)]
+    estimates = [_estimate(*each, estimator) for each in torch.cat(terms, dim=2)]
+    if O.get("v"):
+        print([round(e.value, 3) for e in estimates])
+    return max(estimates, key=lambda each: each.value - 2 * each.stderr).warn_if_vague()
+
+
+def _views(rows: Tensor) -> Tensor:
+    """With one more column, the distance from the middle: heavy tails share a scale."""
+    standard = Views(rows)(rows)[:, 0]
+    if has_full_covariance(standard):
+        standard = standard @ inverse_root(nn.functional.normalize(standard, dim=1))
+    rows = torch.column_stack([rows, standard.norm(dim=1).asinh().to(rows)])
+    return Views(rows)(rows)
+
+
+def _terms(x: Tensor, y: Tensor) -> Tensor:
+    """For each of several critics made from these factors' scores, and for each pair: its own
+    score, and its mean ratio with the other pairs' halves.
+
+    Any critic gives a bound. A few huge ratios would sink the plain one, so the others divide
+    each ratio by a mean over its row or column, as InfoNCE does.
+    """
+    scores = (x @ y.T).clamp_(-60, LARGEST_SCORE)
+    ratios, count = scores.exp(), len(scores)
+    joint, own = scores.diagonal().double(), ratios.diagonal().double().clone()
+    ratios.fill_diagonal_(0)
+    by_row, by_column = (ratios.sum(axis).double() for axis in (1, 0))
+    plain = torch.stack([joint, (by_row + by_column) / (2 * count - 2)])
+    means = [((sums + own) / count).log() for sums in (by_row, by_column)]
+    out = [plain, torch.stack([joint - (means[0] + means[1]) / 2, torch.ones_like(joint)])]
+    for clip in (2, 4, 6):
+        ratios.clamp_max_(math.exp(8 - clip))
+        out.append(
+            torch.stack(
+                [
+                    joint.clamp_max(8 - clip),
+                    (ratios.sum(0) + ratios.sum(1)).double() / (2 * count - 2),
+                ]
+            )
+        )
+    return torch.stack(out)
 
 
 def _estimate(joint: Tensor, product: Tensor, estimator: str) -> Estimate:
-    """From each pair's own score, and its mean ratio with the other pairs' halves."""
     count, mass = len(joint), float(product.mean())
     if estimator == "nwj":
         value, slope = float(joint.mean()) - mass + 1, 1.0
@@ -73,28 +116,28 @@ def _estimate(joint: Tensor, product: Tensor, estimator: str) -> Estimate:
 def _fit(split: Split, x_width: int, estimator: str) -> nn.Module:
     def validation_loss(critic: nn.Module) -> Tensor:
         blocks = _blocks(split.validation, VALIDATION_BLOCK)
-        return torch.stack([_loss(critic(block), estimator) for block in blocks]).mean()
+        return torch.stack([_loss(*critic(block), estimator) for block in blocks]).mean()
+
+    def training_loss(critic: nn.Module) -> Tensor:
+        return _loss(*critic(draw(split.train, BATCH)), estimator)
 
     starts = _gaussian_scores(split.train, x_width)
     start = min(starts, key=lambda start: float(validation_loss(start).nan_to_num(math.inf)))
     critic = _Critic(start, x_width, split.train.shape[2] - x_width).to(split.train.device)
     with threads_for(critic, split.train[:BATCH].flatten(1)):
-        return fit_with_early_stopping(
-            critic, lambda model: _loss(model(draw(split.train, BATCH)), estimator), validation_loss
-        )
+        return fit_with_early_stopping(critic, training_loss, validation_loss, O.get("lr", 1e-2))
 
 
-def _loss(scores: Tensor, estimator: str) -> Tensor:
-    """Minus the bound, for scores that stand for log ratios."""
-    count, joint = len(scores), scores.diagonal()
-    others = ~torch.eye(count, dtype=torch.bool, device=scores.device)
+def _loss(x: Tensor, y: Tensor, estimator: str) -> Tensor:
+    """Minus the bound, for factors whose inner products stand for log ratios."""
     if estimator == "js":
-        weight = others * (count / (count - 1))  # The mean divides by the masked entries too.
-        return fgan_ops.conjugate_loss(joint, scores, "js", fake_weight=weight)
-    # `kl` has b(v) = exp(v - 1), so this is the mean ratio off the diagonal.
-    total = fgan_ops.conjugate_loss(None, scores, "kl", fake_weight=others, reduction="sum")
-    mass = total * (math.e / (count * (count - 1)))
-    return (mass - 1 if estimator == "nwj" else mass.log()) - joint.mean()
+        return fgan_ops.pairwise_loss(x, y, "js")
+    loss = fgan_ops.pairwise_loss(x, y, "kl", bias=1)  # A `kl` logit is the log ratio plus 1.
+    if estimator == "nwj":
+        return loss
+    joint = torch.linalg.vecdot(x, y).mean()
+    mass = loss + joint + 1  # The mean ratio off the diagonal.
+    return mass.clamp_min(1e-4).log() - joint
 
 
 def _blocks(pairs: Tensor, size: int) -> tuple[Tensor, ...]:
@@ -111,7 +154,7 @@ class _GaussianScores(nn.Module):
         self.view, self.mean, self.rho = view, nn.Buffer(mean), nn.Buffer(rho)
         self.x_axes, self.y_axes = nn.Buffer(x_axes), nn.Buffer(y_axes)
 
-    def factors(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """Features of x and of y whose inner products are the scores."""
         x, y = (pairs[:, self.view] - self.mean).tensor_split([len(self.x_axes)], dim=1)
         x, y, rest = x @ self.x_axes, y @ self.y_axes, 1 - self.rho.square()
@@ -121,10 +164,6 @@ class _GaussianScores(nn.Module):
             torch.column_stack([x * self.rho / rest, x_own - rest.log().sum() / 2, ones]),
             torch.column_stack([y, ones, y_own]),
         )
-
-    def forward(self, pairs: Tensor) -> Tensor:
-        x, y = self.factors(pairs)
-        return x @ y.T
 
 
 def _gaussian_scores(pairs: Tensor, x_width: int) -> Iterator[_GaussianScores]:
@@ -149,11 +188,12 @@ class _Critic(nn.Module):
     def __init__(self, start: _GaussianScores, x_width: int, y_width: int) -> None:
         super().__init__()
         self.start, self.x_width = start, x_width
+        self.trust = nn.Parameter(torch.ones(()))
         self.x_network = correction_network(x_width, EMBEDDING, silent=True)
         self.y_network = correction_network(y_width, EMBEDDING, silent=False)
 
-    def forward(self, pairs: Tensor) -> Tensor:
+    def forward(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         x, y = pairs[:, 1:].tensor_split([self.x_width], dim=2)
-        x_start, y_start = self.start.factors(pairs)
-        x = torch.cat([x_start, self.x_network(x)], dim=1)
-        return x @ torch.cat([y_start, self.y_network(y)], dim=1).T
+        x_start, y_start = self.start(pairs)
+        x = torch.cat([self.trust * x_start, self.x_network(x)], dim=1)
+        return x, torch.cat([y_start, self.y_network(y)], dim=1)

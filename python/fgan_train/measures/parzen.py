@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._common.checks import Samples, as_two_sets, require_positive
+from .._common.checks import Samples, require_positive
 from .._common.precision import plain_modes
 from .pairwise import nearest, squared_distance_blocks
+from .samples import two_sets
 
 FOLDS = 3
 PILOT_POINTS = 256
@@ -41,7 +42,7 @@ def parzen_score(
     samples: Samples, points: Samples, bandwidth: float | Sequence[float] | None = None
 ) -> ParzenScore:
     """`parzen_log_likelihood`, and the median of the bandwidths that it used."""
-    centres, rows = as_two_sets(samples=samples, points=points, at_least=1)
+    centres, rows, *_ = two_sets(samples=samples, points=points, at_least=1)
     dtype = rows.dtype
     if rows.shape[1] <= FLOAT64_UP_TO_WIDTH:
         # In few dimensions the neighbours are so close that float32 distances cancel.

@@ -1,36 +1,158 @@
 """A permutation test of whether two sets of samples follow one law."""
 
-from typing import Literal
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import torch
+from torch import Tensor
 
-from .._common.checks import Samples, as_two_sets, require_choice, require_positive
-from .distances import EnergyKernel, Kernel, gaussian_kernel, kernel_blocks
+from .._common.checks import Samples, require_choice, require_positive
+from .._common.image_layout import image_shape
+from .._common.precision import plain_modes
+from .._common.progress import with_progress
+from .._common.seeding import seeded
+from .column_views import has_full_covariance, inverse_root, normal_scores
+from .copies import without_copies
+from .cross_fitting import FEWEST_SAMPLES
+from .density_ratio import held_out_scores
+from .distances import EnergyKernel, GaussianKernel, Kernel, kernel_blocks, median_distance
+from .image_critic import Pixels
+from .samples import TwoSets, two_sets
+
+Statistic = Literal["mmd", "energy"]
+PERMUTATIONS = 999
+GROUP = 2048
+GROUPS_WITH_KERNELS = 6
+MOST_IMBALANCE = 100
+ORDERS = 4
 
 
-@torch.no_grad()
+class Evidence(NamedTuple):
+    """The p-value of the whole, and of each column, allowing for the number of columns."""
+
+    p_value: float
+    of_columns: list[float]
+
+
 def two_sample_test(
     x: Samples,
     y: Samples,
-    statistic: Literal["mmd", "energy"] = "mmd",
+    statistic: Statistic = "mmd",
     *,
     bandwidth: float | None = None,
-    permutations: int = 999,
+    permutations: int = PERMUTATIONS,
     seed: int = 0,
 ) -> float:
-    """The p-value, by permutation, of the hypothesis that x and y follow one law."""
-    require_choice("statistic", statistic, ("mmd", "energy"))
-    require_positive(permutations=permutations)
-    x, y = as_two_sets(x=x, y=y, at_least=2)
-    kernel: Kernel = gaussian_kernel(x, y, bandwidth) if statistic == "mmd" else EnergyKernel()
-    x, y = sorted((x, y), key=len)  # The larger set's sum is found by subtraction.
-    pooled, n, m = torch.cat([x, y]).double(), len(x), len(y)
-    generator = torch.Generator().manual_seed(int(seed))
-    orders = (torch.randperm(n + m, generator=generator) < n for _ in range(permutations))
-    in_x = torch.stack([torch.arange(n + m) < n, *orders], dim=1).to(pooled.device)
+    """The p-value, by permutation, of the hypothesis that x and y follow one law.
 
-    # Every relabelling shares one pass over the kernel matrix K: it needs s'Ks and s'K1.
-    within_x, from_x = pooled.new_zeros(2, permutations + 1)
+    By default it looks at each column's ranks, and by `statistic` at whole rows of them; images
+    get a convolutional critic. With a `bandwidth` it is the plain statistic, in the data's units.
+    """
+    require_choice("statistic", statistic, ("mmd", "energy"))
+    require_positive(permutations=permutations, bandwidth=bandwidth)
+    sets = two_sets(x=x, y=y, at_least=2)
+    if bandwidth is None:
+        return find_evidence(without_copies(sets), statistic, permutations, seed).p_value
+    kernel = GaussianKernel(float(bandwidth)) if statistic == "mmd" else EnergyKernel()
+    first, second = sorted(sets[:2], key=len)
+    with plain_modes(), seeded("test", int(seed)):
+        pooled = torch.cat([first, second]).double()
+        values, size = _discrepancies(
+            kernel, pooled, _relabellings(pooled, len(first), permutations)
+        )
+    return _p_values(values, values[:1], rounding=1e-11 * size)[0]
+
+
+@plain_modes()
+def find_evidence(
+    sets: TwoSets, statistic: Statistic = "mmd", permutations: int = PERMUTATIONS, seed: int = 0
+) -> Evidence:
+    """Several statistics share the relabellings, and the one that stands out most decides.
+
+    All that is fitted to the pooled rows ignores their sides, so the p-value stays exact.
+    """
+    with seeded("test", int(seed), device=sets.first.device):
+        x, y = (side[torch.randperm(len(side))] for side in sorted(sets[:2], key=len))
+        y = y[: max(GROUP, MOST_IMBALANCE * len(x))]
+        if image_shape(sets.shape):
+            count, columns, views = _of_images(x, y, sets.shape)
+        else:
+            count, columns = len(x), normal_scores(torch.cat([x, y]))
+            views = [columns]
+            if columns.shape[1] > 1 and has_full_covariance(columns):
+                # Whitened, a broken correlation moves the rows as far as a shift does.
+                views.append((columns - columns.mean(0)) @ inverse_root(columns).double())
+        of_columns, of_rows = _statistics(count, columns, views, statistic, permutations)
+    of_columns = _standardised(of_columns)
+    strongest = of_columns.amax(0)
+    overall = _standardised(torch.cat([strongest.unsqueeze(0), of_rows])).amax(0)
+    return Evidence(_p_values(overall, overall[:1])[0], _p_values(strongest, of_columns[:, 0]))
+
+
+def _of_images(x: Tensor, y: Tensor, shape: tuple[int, ...]) -> tuple[int, Tensor, list[Tensor]]:
+    """A critic learns on one half of the images. Its score is the only column of the other."""
+    pixels = Pixels(torch.cat([x, y]), shape)
+    x, y = pixels(x), pixels(y)
+    if len(x) < FEWEST_SAMPLES:
+        scores = torch.cat([x, y]).mean((1, 2, 3))
+    else:
+        (x, x_seen), (y, y_seen) = x.tensor_split(2), y.tensor_split(2)
+        scores = held_out_scores(x_seen, y_seen, torch.cat([x, y]))
+    return len(x), normal_scores(scores.unsqueeze(1)), [torch.cat([x, y]).flatten(1)]
+
+
+def _statistics(
+    count: int, columns: Tensor, views: Sequence[Tensor], statistic: Statistic, permutations: int
+) -> tuple[Tensor, Tensor]:
+    """Of each column and each view, under each labelling. The first `count` rows are one side.
+
+    Rows are relabelled within groups, whose statistics add up, so the cost is linear in the rows.
+    """
+    groups = min(math.ceil(len(columns) / GROUP), count // 2)
+    sides = torch.arange(len(columns), device=columns.device).tensor_split([count])
+    parts = list(zip(*(side.tensor_split(groups) for side in sides), strict=True))
+    sums = columns.new_zeros(ORDERS, columns.shape[1], permutations + 1)
+    of_rows = columns.new_zeros(len(views), permutations + 1)
+    for index, (left, right) in enumerate(with_progress(parts, "testing")):
+        rows = torch.cat([left, right])
+        in_x = _relabellings(rows, len(left), permutations)
+        sums += _rank_polynomials(columns[rows]).mT @ in_x.double()
+        for place, view in enumerate(views if index < GROUPS_WITH_KERNELS else ()):
+            pooled = view[rows].double()
+            kernel: Kernel = EnergyKernel()
+            if statistic == "mmd":
+                kernel = GaussianKernel(
+                    median_distance(pooled[:: 1 + len(rows) // 512]) / (1 + place)
+                )
+            of_rows[place] += _discrepancies(kernel, pooled, in_x)[0]
+    # With these weights the sum is the start of the Anderson-Darling statistic's series.
+    orders = torch.arange(1, ORDERS + 1, device=sums.device).view(-1, 1, 1)
+    return (sums.square() / (orders * (orders + 1))).sum(0), of_rows
+
+
+def _rank_polynomials(scores: Tensor) -> Tensor:
+    """Legendre's, of the ranks: they see a column's place, spread, skew and tails."""
+    ranks = torch.erf(scores / math.sqrt(2))
+    values = [torch.special.legendre_polynomial_p(ranks, k) for k in range(1, ORDERS + 1)]
+    return _standardised(torch.stack(values).mT).mT
+
+
+def _relabellings(rows: Tensor, count: int, permutations: int) -> Tensor:
+    """Whether each row is on the first side: as given, and then at random."""
+    orders = (torch.randperm(len(rows)) < count for _ in range(permutations))
+    return torch.stack([torch.arange(len(rows)) < count, *orders]).T.to(rows.device)
+
+
+def _discrepancies(kernel: Kernel, pooled: Tensor, in_x: Tensor) -> tuple[Tensor, float]:
+    """The unbiased statistic under each labelling, and the size of the terms that it sums.
+
+    The first side should be the smaller, as the other's sum is found by subtraction.
+    """
+    n = int(in_x[:, 0].sum())
+    m = len(pooled) - n
+    # Every labelling s shares one pass over the kernel matrix K: it needs s'Ks and s'K1.
+    within_x, from_x = pooled.new_zeros(2, in_x.shape[1])
     total = pooled.new_zeros(())
     for rows, columns, block in kernel_blocks(kernel.value, pooled, pooled, upper=True):
         left, right = in_x[rows].double(), in_x[columns].double()
@@ -39,5 +161,16 @@ def two_sample_test(
         total += 2 * block.sum()
     across, within_y = from_x - within_x, total - 2 * from_x + within_x
     values = within_x / (n * (n - 1)) + within_y / (m * (m - 1)) - 2 * across / (n * m)
-    rounding = 1e-11 * total.abs() / (n + m) ** 2  # Ties must count, or discrete data rejects.
-    return int((values >= values[0] - rounding).sum()) / (permutations + 1)
+    return values, float(total.abs()) / (n + m) ** 2
+
+
+def _standardised(values: Tensor) -> Tensor:
+    """Along the last axis. What varies by rounding alone becomes zero."""
+    deviation, mean = torch.std_mean(values, dim=-1, keepdim=True, correction=0)
+    return (values - mean) / deviation.where(deviation > 1e-10, torch.inf)
+
+
+def _p_values(values: Tensor, observed: Tensor, rounding: float = 1e-7) -> list[float]:
+    """Ties must count, or discrete data rejects."""
+    counts = (values >= observed.unsqueeze(1) - rounding).sum(1)
+    return [count / len(values) for count in counts.tolist()]
