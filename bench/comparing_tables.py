@@ -89,7 +89,10 @@ def worst_share_error(samples: DataFrame, train: DataFrame) -> float:
 def auc(samples: DataFrame, held_out: DataFrame) -> float:
     """Of gradient boosting that tells the held-out rows from as many samples; 0.5 is chance."""
     pooled = pandas.get_dummies(pandas.concat([held_out, samples[: len(held_out)]]))
-    labels, folds = np.arange(len(pooled)) < len(held_out), StratifiedKFold(5, shuffle=True, random_state=0)
+    labels, folds = (
+        np.arange(len(pooled)) < len(held_out),
+        StratifiedKFold(5, shuffle=True, random_state=0),
+    )
     model = HistGradientBoostingClassifier(random_state=0)
     return float(cross_val_score(model, pooled, labels, scoring="roc_auc", cv=folds).mean())
 

@@ -40,7 +40,9 @@ def test_noise_of_the_same_mean_and_covariance_is_told_apart(crops, device):
 def test_blur_is_found_in_any_layout_and_units(crops):
     real, blur = (255 * x.transpose(0, 2, 3, 1) for x in (crops[0], blurred(crops[1], 3)))
     model = log_density_ratio(real[:200], blur[:200])
-    assert (model(real[200:]) > 0).float().mean() > 0.8 > 0.2 > (model(blur[200:]) > 0).float().mean()
+    assert (
+        (model(real[200:]) > 0).float().mean() > 0.8 > 0.2 > (model(blur[200:]) > 0).float().mean()
+    )
 
 
 def test_other_real_images_are_not(fgan, crops):

@@ -90,7 +90,10 @@ def test_a_broken_correlation_is_found_though_no_column_changes(cancer):
 @pytest.mark.parametrize(("fill", "dtype"), [(1e12, "f8"), (1e36, "f4"), (-1e300, "f8")])
 def test_a_fill_value_hides_nothing(fill, dtype, device):
     random = np.random.default_rng(0)
-    x, y = random.normal(size=(300, 3)).astype(dtype), (random.normal(size=(300, 3)) + 1).astype(dtype)
+    x, y = (
+        random.normal(size=(300, 3)).astype(dtype),
+        (random.normal(size=(300, 3)) + 1).astype(dtype),
+    )
     y[0, 0] = fill
     means = [np.exp(-r / 2).mean() for r in (pdist(x) ** 2, pdist(y) ** 2, cdist(x, y) ** 2)]
     exact = means[0] + means[1] - 2 * means[2]
@@ -174,7 +177,9 @@ def test_a_ratio_and_information_of_text(penguins):
     shares = penguins.species.value_counts(normalize=True)
     entropy = -(shares * np.log(shares)).sum()
     # The measurements tell the species of all but a few birds.
-    assert 0.8 * entropy < mutual_information(penguins[MEASUREMENTS], penguins.species).value < entropy
+    assert (
+        0.8 * entropy < mutual_information(penguins[MEASUREMENTS], penguins.species).value < entropy
+    )
 
 
 def test_compare_opens_with_the_verdict_and_the_columns(fgan, penguins):
@@ -200,4 +205,6 @@ def test_compare_has_no_units_and_takes_a_formula(fgan, penguins):
         assert scaled[key] == grams[key]
     formula = grams["divergences"].popitem()[1]
     assert formula["value"] == pytest.approx(grams["divergences"]["hellinger"]["value"], rel=0.05)
-    assert scaled["divergences"]["js"]["value"] == pytest.approx(grams["divergences"]["js"]["value"])
+    assert scaled["divergences"]["js"]["value"] == pytest.approx(
+        grams["divergences"]["js"]["value"]
+    )

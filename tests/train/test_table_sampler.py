@@ -51,7 +51,9 @@ def test_scores_are_normal_and_lead_back_to_the_rows(survey):
 
 def test_any_score_gives_a_value_that_the_column_could_hold(survey):
     encoding, _ = encoding_of(survey)
-    scores = torch.cat([torch.randn(20_000, survey.shape[1]), 30 * torch.randn(99, survey.shape[1])])
+    scores = torch.cat(
+        [torch.randn(20_000, survey.shape[1]), 30 * torch.randn(99, survey.shape[1])]
+    )
     rows = encoding.frame(encoding.decode(scores).numpy())
     assert bench.invalid_values(rows.drop(columns="seen"), survey.drop(columns="seen")) == 0
     assert bench.worst_share_error(rows, survey) < 0.1

@@ -108,7 +108,8 @@ def _column(name: str, series: "pandas.Series[Any]") -> Column:
             return Column(name, "numbers", values, dtype=dtype if native else plain)
     elif held in ("datetime64", "datetime", "date"):
         times = pandas.to_datetime(series, utc=True) - pandas.Timestamp(0, tz="UTC")
-        dtype = dtype if dtype.startswith("datetime64") else "datetime64[us]"
+        if not dtype.startswith("datetime64"):
+            dtype = "date" if held == "date" else "datetime64[us]"
         return Column(name, "times", times.dt.total_seconds().to_numpy(), dtype=dtype)
     elif held in ("timedelta64", "timedelta"):
         seconds = pandas.to_timedelta(series).dt.total_seconds().to_numpy()

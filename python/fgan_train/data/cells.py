@@ -53,9 +53,10 @@ def as_safe_text(frame: "pandas.DataFrame") -> "pandas.DataFrame":
     def safe(text: Any) -> Any:
         return f"'{text}" if isinstance(text, str) and re.match(FORMULA, text, re.DOTALL) else text
 
-    texts = frame.select_dtypes(["string", "category", "object"])
-    safely = {name: column.astype("category").map(safe) for name, column in texts.items()}
-    return frame.assign(**safely).rename(columns=safe)
+    frame = frame.copy()
+    for name in frame.select_dtypes(["string", "category", "object"]):
+        frame[name] = frame[name].astype("category").map(safe)
+    return frame.rename(columns=safe)
 
 
 def _present(cells: "Cells") -> "Cells":

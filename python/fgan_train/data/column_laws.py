@@ -85,9 +85,10 @@ class ColumnLaw:
             series = series.map(dict(enumerate(self.categories)))
         elif self.kind == "times":
             series = pandas.to_datetime(series, unit="s", utc=True).dt.round("us")
-            return series.dt.tz_convert(
-                getattr(pandas.api.types.pandas_dtype(self.dtype), "tz", None)
-            )
+            if self.dtype == "date":
+                return series.dt.date
+            zone = getattr(pandas.api.types.pandas_dtype(self.dtype), "tz", None)
+            return series.dt.tz_convert(zone)
         elif self.dtype.startswith("timedelta"):
             return pandas.to_timedelta(series, unit="s")
         return series.astype(self.dtype)

@@ -4,7 +4,6 @@ In a batch's matrix of scores, the diagonal holds joint pairs and the rest indep
 """
 
 import math
-import os
 from collections.abc import Iterator
 from typing import Literal
 
@@ -24,13 +23,11 @@ from .cross_fitting import FEWEST_SAMPLES, FOLDS, Split, draw, fit_with_early_st
 from .divergence import Estimate
 from .samples import one_set
 
-O = eval(os.environ.get("O", "{}"))
-
-BATCH = O.get("batch", 256)
+BATCH = 256
 VALIDATION_BLOCK = 512
 TEST_BLOCK = 2048
-EMBEDDING = O.get("emb", 32)
-LARGEST_SCORE = 14.0  # About the log of the pairs in a test block: none can vouch for more.
+EMBEDDING = 32
+CLIPS = (14.0, 6.0, 4.0, 2.0)  # The first is about the log of the pairs in a test block.
 
 
 @plain_modes()
@@ -43,21 +40,18 @@ def mutual_information(
     and reports the Donsker-Varadhan bound of that critic.
     """
     require_choice("estimator", estimator, ("nwj", "dv", "js"))
-    x, x_shape = one_set("x", x, at_least=FEWEST_SAMPLES)
-    y, y_shape = one_set("y", y, at_least=FEWEST_SAMPLES)
+    x, y = one_set("x", x, at_least=FEWEST_SAMPLES), one_set("y", y, at_least=FEWEST_SAMPLES)
     if len(x) != len(y):
         raise ValueError(f"x and y must be paired, but have {len(x)} and {len(y)} rows")
     x, y = without_copied_pairs(x, y.to(x.device))
     x_views, y_views = _views(x), _views(y)
     terms = []
     with seeded("information", seed, device=x.device):
-        folds = splits(torch.cat([x_views, y_views], dim=2), 2048)
+        folds = splits(torch.cat([x_views, y_views], dim=2), TEST_BLOCK)
         for split in with_progress(folds, "fitting critics", FOLDS):
             critic = _fit(split, x_views.shape[2], estimator)
             terms += [_terms(*critic(block)) for block in _blocks(split.test, TEST_BLOCK)]
     estimates = [_estimate(*each, estimator) for each in torch.cat(terms, dim=2)]
-    if O.get("v"):
-        print([round(e.value, 3) for e in estimates])
     return max(estimates, key=lambda each: each.value - 2 * each.stderr).warn_if_vague()
 
 
@@ -74,28 +68,19 @@ def _terms(x: Tensor, y: Tensor) -> Tensor:
     """For each of several critics made from these factors' scores, and for each pair: its own
     score, and its mean ratio with the other pairs' halves.
 
-    Any critic gives a bound. A few huge ratios would sink the plain one, so the others divide
-    each ratio by a mean over its row or column, as InfoNCE does.
+    Any critic gives a bound, and a few wild scores would sink the plain one. So the scores are
+    clipped at several levels, and also divided by their row's or column's mean, as InfoNCE does.
     """
-    scores = (x @ y.T).clamp_(-60, LARGEST_SCORE)
-    ratios, count = scores.exp(), len(scores)
-    joint, own = scores.diagonal().double(), ratios.diagonal().double().clone()
-    ratios.fill_diagonal_(0)
-    by_row, by_column = (ratios.sum(axis).double() for axis in (1, 0))
-    plain = torch.stack([joint, (by_row + by_column) / (2 * count - 2)])
-    means = [((sums + own) / count).log() for sums in (by_row, by_column)]
-    out = [plain, torch.stack([joint - (means[0] + means[1]) / 2, torch.ones_like(joint)])]
-    for clip in (2, 4, 6):
-        ratios.clamp_max_(math.exp(8 - clip))
-        out.append(
-            torch.stack(
-                [
-                    joint.clamp_max(8 - clip),
-                    (ratios.sum(0) + ratios.sum(1)).double() / (2 * count - 2),
-                ]
-            )
-        )
-    return torch.stack(out)
+    scores = (x @ y.T).clamp_(-CLIPS[0], CLIPS[0])
+    ratios, count, terms = scores.exp_(), len(scores), []
+    for clip in CLIPS:
+        own = ratios.clamp_(math.exp(-clip), math.exp(clip)).diagonal().double()
+        by_row, by_column = (ratios.sum(axis, dtype=torch.float64) for axis in (1, 0))
+        terms += [
+            [own.log(), (by_row + by_column - 2 * own) / (2 * count - 2)],
+            [(count * own / (by_row * by_column).sqrt()).log(), torch.ones_like(own)],
+        ]
+    return torch.stack([torch.stack(pair) for pair in terms])
 
 
 def _estimate(joint: Tensor, product: Tensor, estimator: str) -> Estimate:
@@ -125,7 +110,7 @@ def _fit(split: Split, x_width: int, estimator: str) -> nn.Module:
     start = min(starts, key=lambda start: float(validation_loss(start).nan_to_num(math.inf)))
     critic = _Critic(start, x_width, split.train.shape[2] - x_width).to(split.train.device)
     with threads_for(critic, split.train[:BATCH].flatten(1)):
-        return fit_with_early_stopping(critic, training_loss, validation_loss, O.get("lr", 1e-2))
+        return fit_with_early_stopping(critic, training_loss, validation_loss)
 
 
 def _loss(x: Tensor, y: Tensor, estimator: str) -> Tensor:

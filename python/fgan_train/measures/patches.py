@@ -21,7 +21,7 @@ SMALLEST_LEVEL = 8
 
 @plain_modes()
 def patch_distance(samples: Tensor, real: Tensor) -> float:
-    """Between images (count, channels, height, width). 0 is alike, and blank images get 0.5 to 0.8."""
+    """Between two sets of images, each (count, channels, height, width). 0 is alike."""
     distances = []
     with seeded("patches"):
         for levels in zip(

@@ -47,12 +47,11 @@ def matched_sets(matched: Matched) -> TwoSets:
     return TwoSets(torch.from_numpy(first), torch.from_numpy(second), first.shape[1:], codings)
 
 
-def one_set(name: str, samples: Samples, *, at_least: int) -> tuple[Tensor, tuple[int, ...]]:
-    """The rows, and the shape of a sample."""
+def one_set(name: str, samples: Samples, *, at_least: int) -> Tensor:
     if is_frame(samples):
         columns = _columns(name, samples)
         samples = as_matrix([Coding.fit([column]) for column in columns], columns)
-    return as_rows(name, samples, at_least=at_least), tuple(np.shape(samples)[1:]) or (1,)
+    return as_rows(name, samples, at_least=at_least)
 
 
 def coded_as(codings: Sequence[Coding], samples: Any) -> np.ndarray:

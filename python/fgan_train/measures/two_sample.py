@@ -35,6 +35,14 @@ class Evidence(NamedTuple):
     of_columns: list[float]
 
 
+class Looks(NamedTuple):
+    """Matrices of the pooled samples, of which the first `first_count` are one side."""
+
+    first_count: int
+    by_column: list[Tensor]
+    by_row: list[Tensor]
+
+
 def two_sample_test(
     x: Samples,
     y: Samples,
@@ -75,22 +83,31 @@ def find_evidence(
     with seeded("test", int(seed), device=sets.first.device):
         x, y = (side[torch.randperm(len(side))] for side in sorted(sets[:2], key=len))
         y = y[: max(GROUP, MOST_IMBALANCE * len(x))]
-        if image_shape(sets.shape):
-            count, columns, views = _of_images(x, y, sets.shape)
-        else:
-            count, columns = len(x), normal_scores(torch.cat([x, y]))
-            views = [columns]
-            if columns.shape[1] > 1 and has_full_covariance(columns):
-                # Whitened, a broken correlation moves the rows as far as a shift does.
-                views.append((columns - columns.mean(0)) @ inverse_root(columns).double())
-        of_columns, of_rows = _statistics(count, columns, views, statistic, permutations)
-    of_columns = _standardised(of_columns)
-    strongest = of_columns.amax(0)
-    overall = _standardised(torch.cat([strongest.unsqueeze(0), of_rows])).amax(0)
-    return Evidence(_p_values(overall, overall[:1])[0], _p_values(strongest, of_columns[:, 0]))
+        count, columns, views = (
+            _of_images(x, y, sets.shape) if image_shape(sets.shape) else _of_tables(x, y)
+        )
+        of_columns, of_rows = _statistics(
+            count, torch.cat(columns, 1), views, statistic, permutations
+        )
+    families = _standardised(of_columns).chunk(len(columns))
+    strongest = torch.stack([family.amax(0) for family in families])
+    overall = _standardised(torch.cat([strongest, of_rows])).amax(0)
+    return Evidence(_p_values(overall, overall[:1])[0], _p_values(strongest[0], families[0][:, 0]))
 
 
-def _of_images(x: Tensor, y: Tensor, shape: tuple[int, ...]) -> tuple[int, Tensor, list[Tensor]]:
+def _of_tables(x: Tensor, y: Tensor) -> Looks:
+    """Each column, and whole rows; then the same with the columns' correlations taken out."""
+    scores = normal_scores(torch.cat([x, y]))
+    if scores.shape[1] == 1 or not has_full_covariance(scores):
+        return Looks(len(x), [scores], [scores])
+    root = inverse_root(scores).double()
+    whitened = (scores - scores.mean(0)) @ root
+    # What the other columns leave unexplained of each. In float32, equal rows stay tied.
+    residuals = normal_scores((whitened @ root).float())
+    return Looks(len(x), [scores, residuals], [scores, whitened])
+
+
+def _of_images(x: Tensor, y: Tensor, shape: tuple[int, ...]) -> Looks:
     """A critic learns on one half of the images. Its score is the only column of the other."""
     pixels = Pixels(torch.cat([x, y]), shape)
     x, y = pixels(x), pixels(y)
@@ -99,7 +116,7 @@ def _of_images(x: Tensor, y: Tensor, shape: tuple[int, ...]) -> tuple[int, Tenso
     else:
         (x, x_seen), (y, y_seen) = x.tensor_split(2), y.tensor_split(2)
         scores = held_out_scores(x_seen, y_seen, torch.cat([x, y]))
-    return len(x), normal_scores(scores.unsqueeze(1)), [torch.cat([x, y]).flatten(1)]
+    return Looks(len(x), [normal_scores(scores.unsqueeze(1))], [torch.cat([x, y]).flatten(1)])
 
 
 def _statistics(
