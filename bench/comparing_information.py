@@ -56,12 +56,12 @@ def student(base: Law, dof: float) -> Law:
     return draw
 
 
-def warped(base: Law, warp: Warp) -> Law:
+def warped(base: Law, warp: Warp, of_y: Warp | None = None) -> Law:
     """A one-to-one map of each side keeps the information."""
 
     def draw(random: np.random.Generator, rows: int) -> Pairs:
         x, y, information = base(random, rows)
-        return warp(x), warp(y), information
+        return warp(x), (of_y or warp)(y), information
 
     return draw
 
@@ -100,7 +100,7 @@ LAWS: dict[str, dict[str, Law]] = {
         "Student t(1), 2 + 2": student(gaussian(2, 0, 0), 1),
         "Student t(2), 3 + 3, correlated": student(gaussian(3, 2, 0.8), 2),
         "Student t(3), 5 + 5": student(gaussian(5, 0, 0), 3),
-        "spiral, 3 + 3": warped(gaussian(3, 2, 0.8), spiral(1 / 3, (1, 2))),
+        "spiral, 3 + 3": warped(gaussian(3, 2, 0.8), spiral(1 / 3, (0, 1)), spiral(1 / 3, (1, 2))),
         "spiral, 5 + 5": warped(gaussian(5, 2, 0.8), spiral(1 / 5, (0, 1))),
         "cubes, 5 + 5": warped(gaussian(5, 2, 0.8), lambda x: x**3),
         "Swiss roll, 2 + 2": warped(gaussian(1, 1, 0.75), swiss_roll),

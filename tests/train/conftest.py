@@ -6,11 +6,19 @@ import numpy as np
 import pytest
 
 from fgan_train.cli import main
+from fgan_train.measures import cross_fitting
 
 
 @pytest.fixture(autouse=True)
 def _one_thread(set_threads):
     set_threads(1)
+
+
+@pytest.fixture
+def brief_fits(monkeypatch):
+    """Critics stop at their first check, for tests that are not about their accuracy."""
+    monkeypatch.setattr(cross_fitting, "LEAST_GAIN", np.inf)
+    monkeypatch.setattr(cross_fitting, "PATIENCE", 1)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from fgan_train.data import image_folders, open_source
 from fgan_train.data.idx import read_idx
 
 EXAMPLES = Path(__file__).parents[2] / "python" / "examples"
+pytestmark = pytest.mark.usefixtures("brief_fits")
 
 
 @pytest.fixture

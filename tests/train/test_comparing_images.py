@@ -37,6 +37,7 @@ def test_noise_of_the_same_mean_and_covariance_is_told_apart(crops, device):
     assert two_sample_test(real, noise) == 0.001
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_blur_is_found_in_any_layout_and_units(crops):
     real, blur = (255 * x.transpose(0, 2, 3, 1) for x in (crops[0], blurred(crops[1], 3)))
     model = log_density_ratio(real[:200], blur[:200])

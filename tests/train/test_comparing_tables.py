@@ -88,6 +88,7 @@ def test_a_broken_correlation_is_found_though_no_column_changes(cancer):
 
 
 @pytest.mark.parametrize(("fill", "dtype"), [(1e12, "f8"), (1e36, "f4"), (-1e300, "f8")])
+@pytest.mark.usefixtures("brief_fits")
 def test_a_fill_value_hides_nothing(fill, dtype, device):
     random = np.random.default_rng(0)
     x, y = (
@@ -182,6 +183,7 @@ def test_a_ratio_and_information_of_text(penguins):
     )
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_compare_opens_with_the_verdict_and_the_columns(fgan, penguins):
     p, q = halves(penguins.assign(ring=[f"N{i}" for i in range(len(penguins))]))
     assert compare(fgan, p, q).startswith("No difference found")
@@ -196,6 +198,7 @@ def test_compare_opens_with_the_verdict_and_the_columns(fgan, penguins):
     assert set(result["left_out"]) == {"new", "ring"}
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_compare_has_no_units_and_takes_a_formula(fgan, penguins):
     p, q = (penguins[penguins.sex == sex][MEASUREMENTS] for sex in ("male", "female"))
     options = ["--json", "--divergence", "f:(sqrt(u)-1)^2"]

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import fgan_ops
+from comparing_information import LAWS
 from fgan_train import (
     estimate_divergence,
     log_density_ratio,
@@ -87,6 +88,7 @@ def test_a_difference_that_no_gaussian_sees():
     assert estimate_divergence(p, q, "hellinger").value == pytest.approx(exact, rel=0.15)
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_units_do_not_matter():
     p, q = torch.randn(2, 500, 2, dtype=torch.float64)
     units = torch.tensor([1e-9, 1e9])
@@ -95,6 +97,7 @@ def test_units_do_not_matter():
     assert scaled.value == pytest.approx(plain.value, abs=0.1 * plain.stderr)
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_samples_that_barely_overlap_say_so(device):
     p, q = torch.randn(2, 100, 2, device=device)
     with pytest.warns(RuntimeWarning, match="barely overlap"):
@@ -105,6 +108,7 @@ def test_samples_that_barely_overlap_say_so(device):
     assert "+-" not in str(result)
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_mass_beyond_the_other_sample_is_flagged_where_it_has_no_limit():
     p, q = torch.randn(2, 600, 1)
     p[:300] += 30
@@ -148,6 +152,15 @@ def test_mutual_information_without_correlation():
     assert independent.value < 2 * independent.stderr
 
 
+@pytest.mark.parametrize(
+    ("law", "least"), [("Student t(1), 2 + 2", 0.374), ("spiral, 3 + 3", 0.71)]
+)
+def test_a_few_huge_ratios_do_not_sink_mutual_information(law, least):
+    x, y, exact = LAWS["development"][law](np.random.default_rng(0), 2000)
+    result = mutual_information(x, y)
+    assert least < result.value < exact + 2 * result.stderr
+
+
 @contextmanager
 def float64_by_default():
     torch.set_default_dtype(torch.float64)
@@ -170,6 +183,7 @@ def every_estimate(mode):
         ]
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_the_callers_modes_do_not_matter():
     expected = every_estimate(nullcontext)
     assert every_estimate(torch.inference_mode) == expected
@@ -178,6 +192,7 @@ def test_the_callers_modes_do_not_matter():
     assert every_estimate(float64_by_default) == pytest.approx(expected, abs=0.3)
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_a_model_refuses_samples_in_another_layout():
     model = log_density_ratio(torch.randn(20, 2, 3), torch.randn(20, 6))
     with pytest.raises(ValueError, match="differ in layout"):

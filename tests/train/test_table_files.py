@@ -127,6 +127,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path, monkeypatch, limit, n
         read_table(tmp_path / name)
 
 
+@pytest.mark.usefixtures("brief_fits")
 def test_only_table_files_need_the_extra(fgan, table, tmp_path, monkeypatch):
     (tmp_path / "towns.csv").write_text(CLEAN)
     for library in ("pandas", "pyarrow"):

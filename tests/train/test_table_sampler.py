@@ -64,6 +64,7 @@ def test_any_score_gives_a_value_that_the_column_could_hold(survey):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet"])
+@pytest.mark.usefixtures("brief_fits")
 def test_samples_have_the_tables_names_and_types(fgan, survey, suffix, device):
     survey["ring"] = [f"N{i}" for i in range(len(survey))]
     survey["born"] = [date(1990, 1, 1 + i % 30) for i in range(len(survey))]

@@ -32,12 +32,14 @@ class Views(nn.Module):
         self.middle, self.spread = nn.Buffer(middle), nn.Buffer(spread.where(spread > 0, 1))
         self.knots = nn.Buffer(((knots - self.middle) / self.spread).T.float().contiguous())
         tamed = _tame(self._standardise(rows))
+        # Indicators add up to 1, and whitening would make that constant huge.
+        self.mean = nn.Buffer(tamed.mean(0))
         self.whitening = nn.Buffer(inverse_root(tamed)) if has_full_covariance(tamed) else None
 
     def forward(self, rows: Tensor) -> Tensor:
         standard = self._standardise(rows)
         tamed = _tame(standard)
-        whitened = tamed if self.whitening is None else tamed @ self.whitening
+        whitened = tamed if self.whitening is None else (tamed - self.mean) @ self.whitening
         return torch.stack([standard, self._normal_scores(standard), whitened], dim=1)
 
     def _standardise(self, rows: Tensor) -> Tensor:
