@@ -37,13 +37,17 @@ def test_noise_of_the_same_mean_and_covariance_is_told_apart(crops, device):
     assert two_sample_test(real, noise) == 0.001
 
 
+def test_blur_is_found(crops):
+    assert two_sample_test(crops[0], blurred(crops[1], 3)) == 0.001
+
+
 @pytest.mark.usefixtures("brief_fits")
-def test_blur_is_found_in_any_layout_and_units(crops):
-    real, blur = (255 * x.transpose(0, 2, 3, 1) for x in (crops[0], blurred(crops[1], 3)))
-    model = log_density_ratio(real[:200], blur[:200])
-    assert (
-        (model(real[200:]) > 0).float().mean() > 0.8 > 0.2 > (model(blur[200:]) > 0).float().mean()
-    )
+def test_layout_and_units_do_not_matter(crops):
+    first = crops[0][:40], blurred(crops[1][:40], 3)
+    last = [256 * images.transpose(0, 2, 3, 1) for images in first]
+    ratios = [log_density_ratio(p, q)(p) for p, q in (first, last)]
+    assert ratios[0].std() > 0
+    torch.testing.assert_close(*ratios)
 
 
 def test_other_real_images_are_not(fgan, crops):

@@ -105,6 +105,7 @@ def test_resuming_matches_columns_by_name(fgan, survey):
         assert message in fgan("train", "changed.csv", "--out", "parts", "--resume", fails=True)
 
 
+@pytest.mark.slow
 def test_rows_of_the_rand_table_could_be_real():
     train, held_out = bench.split(bench.TABLES["randhie"]())
     samples = bench.fgan_samples(train, [])
