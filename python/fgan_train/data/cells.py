@@ -1,15 +1,14 @@
 """Between the text in a table's cells and typed columns."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._common.columns import FEW_VALUES, MISSING
 
 if TYPE_CHECKING:
     import pandas
 
-    Cells = pandas.Series[Any]
-
+Cells: TypeAlias = "pandas.Series[Any]"
 NO_NUMBER = (*MISSING, "none", "?", "-", "--", ".")
 CURRENCY = "[$€£¥]"
 SPACES = " '\u2019\u00a0\u202f"
@@ -59,11 +58,11 @@ def as_safe_text(frame: "pandas.DataFrame") -> "pandas.DataFrame":
     return frame.rename(columns=safe)
 
 
-def _present(cells: "Cells") -> "Cells":
+def _present(cells: Cells) -> Cells:
     return cells[~cells.str.lower().isin(NO_NUMBER)]
 
 
-def _typed(cells: "Cells") -> "Cells | set[str]":
+def _typed(cells: Cells) -> "Cells | set[str]":
     """The column, or for numbers the decimal marks under which they all can be read."""
     import pandas
 
@@ -87,7 +86,7 @@ def _typed(cells: "Cells") -> "Cells | set[str]":
     return cells.str.replace(f"^'({FORMULA})", r"\1", regex=True).mask(cells == "")
 
 
-def _guess(present: "Cells", separator: str) -> set[str]:
+def _guess(present: Cells, separator: str) -> set[str]:
     """Where nothing in the file tells 1,234 from 1.234, as far as its separator does."""
     for mark, is_usual in ((".", separator != ";"), (",", separator == ";")):
         if (marked := present[present.str.contains(mark, regex=False)]).empty:
@@ -98,7 +97,7 @@ def _guess(present: "Cells", separator: str) -> set[str]:
     return {"."}
 
 
-def _numbers(present: "Cells", mark: str) -> "Cells":
+def _numbers(present: Cells, mark: str) -> Cells:
     plain, divisor = present, None
     if present.str.contains(r"[^\d.eE+\-]" if mark == "." else r"[^\d\-]").any():
         thousands = "," if mark == "." else "."
@@ -112,7 +111,7 @@ def _numbers(present: "Cells", mark: str) -> "Cells":
     return numbers.astype("Int64") if is_whole else numbers
 
 
-def _stray(cells: "Cells", why: str) -> ValueError:
+def _stray(cells: Cells, why: str) -> ValueError:
     return ValueError(
         f"row {cells.index[0]} has {cells.iloc[0]!r} in column {cells.name!r}, but {why}"
     )

@@ -51,7 +51,7 @@ def mutual_information(
         for split in with_progress(folds, "fitting critics", FOLDS):
             critic = _fit(split, x_views.shape[2], estimator)
             terms += [_terms(*critic(block)) for block in _blocks(split.test, TEST_BLOCK)]
-    estimates = [_estimate(*each, estimator) for each in torch.cat(terms, dim=2)]
+    estimates = [_estimate(estimator, *each) for each in torch.cat(terms, dim=2)]
     return max(estimates, key=lambda each: each.value - 2 * each.stderr).warn_if_vague()
 
 
@@ -83,7 +83,7 @@ def _terms(x: Tensor, y: Tensor) -> Tensor:
     return torch.stack([torch.stack(pair) for pair in terms])
 
 
-def _estimate(joint: Tensor, product: Tensor, estimator: str) -> Estimate:
+def _estimate(estimator: str, joint: Tensor, product: Tensor) -> Estimate:
     count, mass = len(joint), float(product.mean())
     if estimator == "nwj":
         value, slope = float(joint.mean()) - mass + 1, 1.0
@@ -101,10 +101,10 @@ def _estimate(joint: Tensor, product: Tensor, estimator: str) -> Estimate:
 def _fit(split: Split, x_width: int, estimator: str) -> nn.Module:
     def validation_loss(critic: nn.Module) -> Tensor:
         blocks = _blocks(split.validation, VALIDATION_BLOCK)
-        return torch.stack([_loss(*critic(block), estimator) for block in blocks]).mean()
+        return torch.stack([_loss(estimator, *critic(block)) for block in blocks]).mean()
 
     def training_loss(critic: nn.Module) -> Tensor:
-        return _loss(*critic(draw(split.train, BATCH)), estimator)
+        return _loss(estimator, *critic(draw(split.train, BATCH)))
 
     starts = _gaussian_scores(split.train, x_width)
     start = min(starts, key=lambda start: float(validation_loss(start).nan_to_num(math.inf)))
@@ -113,7 +113,7 @@ def _fit(split: Split, x_width: int, estimator: str) -> nn.Module:
         return fit_with_early_stopping(critic, training_loss, validation_loss)
 
 
-def _loss(x: Tensor, y: Tensor, estimator: str) -> Tensor:
+def _loss(estimator: str, x: Tensor, y: Tensor) -> Tensor:
     """Minus the bound, for factors whose inner products stand for log ratios."""
     if estimator == "js":
         return fgan_ops.pairwise_loss(x, y, "js")
