@@ -32,10 +32,11 @@ class Mixture(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """From the nearest local optimum; the metric's is a share of the exact value."""
+    """From the nearest local optimum. The last two are shares of the exact value."""
 
     mean: float
     deviation: float
+    divergence: float
     metric: float
 
 
@@ -63,8 +64,8 @@ def fit_errors(name: str, mixture: Mixture, seed: int = 0, **options: Any) -> Er
     data = random.normal(means[mode], deviations[mode])
     rows = trainer.fit(data, 2500, batch_size=512, progress=False)
     fit = np.array([trainer.averaged.mu.item(), abs(trainer.averaged.sigma.item())])
-    best = minimize(exact, fit, method="Nelder-Mead").x
-    return Errors(*(fit - best), rows[-1]["divergence"] / exact(fit) - 1)
+    best, reached = minimize(exact, fit, method="Nelder-Mead"), exact(fit)
+    return Errors(*(fit - best.x), reached / best.fun - 1, rows[-1]["divergence"] / reached - 1)
 
 
 if __name__ == "__main__":
@@ -73,9 +74,9 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=100, help="of the first mixture")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.mixtures)
-    print("| divergence | within 0.05 | median and worst error | the metric's worst error |")
+    print("| divergence | within 0.05 | median, worst error | worst excess | metric's worst |")
     for name in INTEGRANDS:
         errors = np.abs([fit_errors(name, random_mixture(seed), seed) for seed in seeds])
-        fits, metric = errors[:, :2].max(1), errors[:, 2].max()
+        fits, (excess, metric) = errors[:, :2].max(1), errors[:, 2:].max(0)
         cells = f"{(fits <= 0.05).sum()} of {len(fits)} | {np.median(fits):.3f}, {fits.max():.3f}"
-        print(f"| `{name}` | {cells} | {metric:.0%} |", flush=True)
+        print(f"| `{name}` | {cells} | {excess:.1%} | {metric:.0%} |", flush=True)

@@ -40,9 +40,8 @@ def largest_harmless_weight(real: Tensor, fake: Tensor, steps: Tensor, ranks: Ra
     stride = -(-real[0].numel() // MOST_COLUMNS)
     real, fake = (ranks.join(x.reshape(len(x), -1)[:, ::stride].float()) for x in (real, fake))
     probes = fake[:: -(-len(fake) // PROBES)]
-    # By differences: a matrix product would cancel at the small gaps that matter.
-    gaps = torch.cdist(probes, real, compute_mode="donot_use_mm_for_euclid_dist")
-    gaps = gaps.nan_to_num(torch.inf).amin(1)
+    # In float32 the matrix product would cancel at the small gaps that matter.
+    gaps = torch.cdist(probes.double(), real.double()).float().nan_to_num(torch.inf).amin(1)
     blur = (FIRST_BLUR * torch.exp2(-steps / BLUR_HALF_LIFE)).clamp_min(LAST_BLUR)
     return gaps.sort().values[len(gaps) // 4].square() * stride * blur
 
