@@ -1,6 +1,6 @@
 """Training steps a second beside a conventional loop, and the Parzen score beside cdist.
 
-python bench/training_speed.py steps [--size 32] [--compile] [--device cuda]
+python bench/training_speed.py steps [--size 32] [--autocast] [--compile] [--device cuda]
 python bench/training_speed.py small [--compile] [--device cuda]
 python bench/training_speed.py parzen
 """
@@ -58,7 +58,7 @@ def in_default_layout(network: Any) -> nn.Module:
     return network.to(memory_format=torch.contiguous_format)
 
 
-def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
+def steps(size: int, device: str, autocast: bool, compiled: bool, seconds: float) -> None:
     shape = (3, size, size)
     real = torch.rand(BATCH, *shape, device=device)
 
@@ -67,21 +67,19 @@ def steps(size: int, device: str, compiled: bool, seconds: float) -> None:
         return networks.dcgan_generator(shape), networks.dcgan_critic(shape)
 
     rows: dict[str, dict[str, Any]] = {
-        "single step, float32": {"penalty": None},
-        "single step, minimax, float32": {"penalty": None, "mode": "minimax"},
-        "single step, bfloat16": {"penalty": None, "autocast": True},
-        "single step, minimax, bfloat16": {"penalty": None, "autocast": True, "mode": "minimax"},
-        "single step, bfloat16, R1 (fgan train)": {"autocast": True},
+        "no penalty": {"penalty": None},
+        "no penalty, minimax": {"penalty": None, "mode": "minimax"},
+        "default penalty": {},
     }
-    if compiled:
-        for name in ("single step, bfloat16", "single step, minimax, bfloat16"):
-            rows[f"{name}, compiled"] = rows[name] | {"compile": True}
-    if device != "cpu":
-        rows["single step, bfloat16, graph"] = rows["single step, bfloat16"] | {"cuda_graph": True}
+    wanted = {"autocast": autocast, "compile": compiled, "cuda_graph": device != "cpu"}
+    latest = rows
+    for option in filter(wanted.get, wanted):
+        latest = {f"{name}, {option}": row | {option: True} for name, row in latest.items()}
+        rows = rows | latest
     generator, critic = map(in_default_layout, pair())
     candidates: dict[str, Callable[[], object]] = {
-        "conventional, float32": conventional_step(generator, critic, real),
-        "conventional, float32, channels last": conventional_step(*pair(), real),
+        "conventional": conventional_step(generator, critic, real),
+        "conventional, channels last": conventional_step(*pair(), real),
     }
     for name, options in rows.items():
         candidates[name] = partial(Trainer(*pair(), device=device, **options).step, real)
@@ -171,13 +169,20 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["steps", "small", "parzen"])
     parser.add_argument("--size", type=int, default=32)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--autocast", action="store_true", help="for hardware with bfloat16")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--seconds", type=float, default=20)
     arguments = parser.parse_args()
     torch.manual_seed(0)
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     if arguments.what == "steps":
-        steps(arguments.size, arguments.device, arguments.compile, arguments.seconds)
+        steps(
+            arguments.size,
+            arguments.device,
+            arguments.autocast,
+            arguments.compile,
+            arguments.seconds,
+        )
     elif arguments.what == "small":
         small(arguments.device, arguments.compile, arguments.seconds)
     else:

@@ -3,25 +3,26 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from PIL import Image
 
+from fgan_train import pictures
 from fgan_train.experiments import demo, mixture
 
 
 def test_demo(fgan):
-    output = fgan("demo")
+    with mock.patch.object(pictures, "scatter", wraps=pictures.scatter) as scatter:
+        output = fgan("demo")
     assert "Found 8 of 8 modes" in output
     assert int(re.search(r"(\d+)%", output)[1]) > 85
     assert Image.open("fgan-demo.png").size == (1440, 360)
-
-
-def test_the_demos_weak_generator_covers_or_chooses():
-    data, covering = demo.fit_one_gaussian("kl")
+    (panels,) = scatter.call_args.args
+    data, covering = panels["one Gaussian under kl"]
     torch.testing.assert_close(covering.T.cov(), data.T.cov(), atol=0.25, rtol=0)
-    _, choosing = demo.fit_one_gaussian("reverse_kl")
+    _, choosing = panels["one Gaussian under reverse_kl"]
     assert choosing.mean(0).tolist() == pytest.approx(demo.BLOBS[-1].tolist(), abs=0.07)
     assert choosing.std(0).tolist() == pytest.approx([demo.BLOB_SPREAD] * 2, abs=0.07)
 

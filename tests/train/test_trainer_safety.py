@@ -6,8 +6,6 @@ import multiprocessing
 import os
 import resource
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -244,11 +242,20 @@ def test_ctrl_c_finishes_the_step_and_saves(interrupted, tmp_path):
     assert_same(saved(tmp_path)["networks"], unbroken.networks.state_dict())
 
 
+def exit_code(train, *arguments):
+    """Of a new process. They share one import of torch, which takes seconds."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fgan_train", "pandas", "pytest", "torch._dynamo"])
+    child = context.Process(target=train, args=arguments)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_process_resumes_exactly(number, tmp_path):
     """SIGKILL comes in the middle of writing a checkpoint."""
-    child = subprocess.run([sys.executable, __file__, str(int(number)), tmp_path], check=False)
-    assert child.returncode == -number
+    assert exit_code(train_until_killed, number, tmp_path) == -number
     assert saved(tmp_path)["steps"] == (7 if number == signal.SIGTERM else 4)
     resumed, unbroken = make_trainer(), make_trainer()
     resumed.fit(DATA, 12, out=tmp_path, resume=True)
@@ -258,12 +265,12 @@ def test_a_killed_process_resumes_exactly(number, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_that_also_ends_the_loaders_workers_saves(number, tmp_path):
-    command = [sys.executable, __file__, str(int(number)), tmp_path, "group"]
-    assert subprocess.run(command, check=False, start_new_session=True).returncode == -number
+    assert exit_code(train_until_the_group_is_signalled, number, tmp_path) == -number
     assert saved(tmp_path)["steps"] == 7
 
 
 def train_until_the_group_is_signalled(number, folder):
+    os.setsid()
     signal.signal(number, signal.SIG_DFL)  # nohup ignores SIGHUP.
     trainer = make_trainer()
 
@@ -275,7 +282,8 @@ def train_until_the_group_is_signalled(number, folder):
             os.killpg(os.getpid(), number)
             time.sleep(0.5)  # So that the worker ends in the middle of the step.
 
-    trainer.fit(DataLoader(DATA, 4, num_workers=1), 100, out=folder, progress=False)
+    loader = DataLoader(DATA, 4, num_workers=1, multiprocessing_context="fork")
+    trainer.fit(loader, 100, out=folder, progress=False)
 
 
 def train_until_killed(number, folder):
@@ -291,8 +299,3 @@ def train_until_killed(number, folder):
     else:
         trainer.critic.register_forward_hook(kill)
     trainer.fit(DATA, 100, out=folder, log_every=2, checkpoint_seconds=0, progress=False)
-
-
-if __name__ == "__main__":
-    train = train_until_the_group_is_signalled if sys.argv[3:] else train_until_killed
-    train(int(sys.argv[1]), sys.argv[2])
