@@ -1,6 +1,6 @@
 """Does the default trainer minimise the divergence named? A Gaussian, fitted to random mixtures.
 
-python bench/training_fits.py [--mixtures 10] [--seed 100]
+python bench/training_fits.py [--mixtures 10] [--seed 100] [--ideal]
 """
 
 import argparse
@@ -16,6 +16,8 @@ from torch import nn
 from fgan_train import Trainer, networks
 
 GRID, SPACING = np.linspace(-20, 20, 8001, retstep=True)
+SAMPLES = 100_000
+START = (0.5, 1.35)  # The generator's mean and deviation.
 # Of the two log densities, and written without fgan_ops.
 INTEGRANDS = {
     "kl": lambda p, q: np.exp(p) * (p - q),
@@ -29,6 +31,9 @@ class Mixture(NamedTuple):
     weights: np.ndarray
     means: np.ndarray
     deviations: np.ndarray
+
+    def log_density(self) -> np.ndarray:
+        return logsumexp(norm.logpdf(GRID[:, None], self.means, self.deviations), 1, self.weights)
 
 
 class Errors(NamedTuple):
@@ -51,16 +56,16 @@ def random_mixture(seed: int) -> Mixture:
 
 def fit_errors(name: str, mixture: Mixture, seed: int = 0, **options: Any) -> Errors:
     weights, means, deviations = mixture
-    log_p = logsumexp(norm.logpdf(GRID[:, None], means, deviations), 1, weights)
+    log_p = mixture.log_density()
 
     def exact(fit: np.ndarray) -> float:
         return INTEGRANDS[name](log_p, norm.logpdf(GRID, *fit)).sum() * SPACING
 
     random = np.random.default_rng(seed)
-    mode = random.choice(len(weights), (100_000, 1), p=weights)
+    mode = random.choice(len(weights), (SAMPLES, 1), p=weights)
     torch.manual_seed(seed)
     critic = networks.mlp_critic((1,), (64, 64), activation=nn.Tanh)
-    trainer = Trainer(networks.Gaussian(0.5, 1.35), critic, 1, name, lr=3e-3, seed=seed, **options)
+    trainer = Trainer(networks.Gaussian(*START), critic, 1, name, lr=3e-3, seed=seed, **options)
     data = random.normal(means[mode], deviations[mode])
     rows = trainer.fit(data, 2500, batch_size=512, progress=False)
     fit = np.array([trainer.averaged.mu.item(), abs(trainer.averaged.sigma.item())])
@@ -68,15 +73,40 @@ def fit_errors(name: str, mixture: Mixture, seed: int = 0, **options: Any) -> Er
     return Errors(*(fit - best.x), reached / best.fun - 1, rows[-1]["divergence"] / reached - 1)
 
 
+def ideal_error(mixture: Mixture) -> float:
+    """Of `reverse_kl`, with a critic that is exact as far as the data reaches, and flat beyond."""
+    log_p = mixture.log_density()
+    below, slope = np.exp(log_p).cumsum() * SPACING, np.gradient(log_p, SPACING)
+
+    def descend(fit: np.ndarray, seen: np.ndarray | bool) -> np.ndarray:
+        for _ in range(1500):
+            z = (GRID - fit[0]) / fit[1]
+            pull = norm.pdf(z) / fit[1] * SPACING * seen * (slope + z / fit[1])
+            fit = fit + 0.05 * np.array([pull.sum(), pull @ z])
+        return fit
+
+    fit = descend(np.array(START), np.minimum(below, 1 - below) > 1 / SAMPLES)
+    return np.abs(fit - descend(fit, True)).max()
+
+
+def print_row(name: str, errors: np.ndarray, *more: str) -> None:
+    within = f"{(errors <= 0.05).sum()} of {len(errors)}"
+    cells = name, within, f"{np.median(errors):.3f}, {errors.max():.3f}", *more
+    print("|", " | ".join(cells), "|", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mixtures", type=int, default=10)
     parser.add_argument("--seed", type=int, default=100, help="of the first mixture")
+    parser.add_argument("--ideal", action="store_true", help="no training: an ideal critic's row")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.mixtures)
     print("| divergence | within 0.05 | median, worst error | worst excess | metric's worst |")
-    for name in INTEGRANDS:
-        errors = np.abs([fit_errors(name, random_mixture(seed), seed) for seed in seeds])
-        fits, (excess, metric) = errors[:, :2].max(1), errors[:, 2:].max(0)
-        cells = f"{(fits <= 0.05).sum()} of {len(fits)} | {np.median(fits):.3f}, {fits.max():.3f}"
-        print(f"| `{name}` | {cells} | {excess:.1%} | {metric:.0%} |", flush=True)
+    if arguments.ideal:
+        print_row("ideal", np.array([ideal_error(random_mixture(seed)) for seed in seeds]))
+    else:
+        for name in INTEGRANDS:
+            errors = np.abs([fit_errors(name, random_mixture(seed), seed) for seed in seeds])
+            excess, metric = errors[:, 2:].max(0)
+            print_row(f"`{name}`", errors[:, :2].max(1), f"{excess:.1%}", f"{metric:.0%}")
