@@ -68,9 +68,11 @@ def fit_errors(name: str, mixture: Mixture, seed: int = 0, **options: Any) -> Er
     trainer = Trainer(networks.Gaussian(*START), critic, 1, name, lr=3e-3, seed=seed, **options)
     data = random.normal(means[mode], deviations[mode])
     rows = trainer.fit(data, 2500, batch_size=512, progress=False)
-    fit = np.array([trainer.averaged.mu.item(), abs(trainer.averaged.sigma.item())])
+    learned = trainer.averaged.state_dict()
+    fit = np.array([learned["mu"].item(), abs(learned["sigma"].item())])
     best, reached = minimize(exact, fit, method="Nelder-Mead"), exact(fit)
-    return Errors(*(fit - best.x), reached / best.fun - 1, rows[-1]["divergence"] / reached - 1)
+    mean, deviation = fit - best.x
+    return Errors(mean, deviation, reached / best.fun - 1, rows[-1]["divergence"] / reached - 1)
 
 
 def ideal_error(mixture: Mixture) -> float:
