@@ -35,19 +35,25 @@ def as_written(formula: str, u: Tensor) -> Tensor:
     return torch.where(u == 0, at_zero, evaluate(steps, u.where(u != 0, 1), float, _OPERATIONS))
 
 
-def _look_up(formula: str, function: int, order: int, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each logit's row, its distance from that row's start, and the logarithm there."""
+def _look_up(
+    formula: str, function: int, order: int, v: Tensor
+) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Each logit's coefficients, its distance from their piece's start, and the logarithm there."""
     from ._tabulate import REACH, tabulate
 
-    rows = torch.as_tensor(tabulate(formula).rows[function, order], dtype=v.dtype).to(v.device)
-    in_a_unit = (rows.shape[1] - 1) // REACH
+    rows = tabulate(formula).rows[function, order]
+    _, pieces, width = rows.shape
+    in_a_unit = (pieces - 1) // REACH
     distance = torch.where(v < 0, -v, v)  # abs has no slope at 0
     piece = (distance.detach().nan_to_num(REACH).clamp(max=REACH) * in_a_unit).floor()
-    row, t = rows[(v < 0).long(), piece.long()], distance - piece / in_a_unit
-    log = row[..., -1]
-    for k in range(row.shape[-1] - 2, 0, -1):
-        log = log * t.clamp(max=2.0**100) + row[..., k]
-    return row, t, log + row[..., 0]
+    # A flat table, since lazy devices allow no views inside an op.
+    table = torch.as_tensor(rows.ravel(), dtype=v.dtype).to(v.device)
+    first = ((v < 0).long() * pieces + piece.long()) * width
+    row, t = [table[first + k] for k in range(width)], distance - piece / in_a_unit
+    log = row[-1]
+    for coefficient in row[-2:0:-1]:
+        log = log * t.clamp(max=2.0**100) + coefficient
+    return row, t, log + row[0]
 
 
 class Tabulated(torch.autograd.Function):
@@ -60,9 +66,11 @@ class Tabulated(torch.autograd.Function):
         ctx.save_for_backward(v)
         ctx.table = formula, function
         row, t, log = _look_up(formula, function, 0, v)
-        ends = torch.as_tensor(tabulate(formula).ends[function], dtype=v.dtype).to(v.device)
-        value, gain = ends[:, (v < 0).long()]
-        rise = gain * torch.where(row[..., 2] == 0, t, log.expm1())
+        value, gain = (
+            torch.as_tensor(by_sign, dtype=v.dtype).to(v.device)[(v < 0).long()]
+            for by_sign in tabulate(formula).ends[function]
+        )
+        rise = gain * torch.where(row[2] == 0, t, log.expm1())
         # Where 0 meets inf, the end itself is 0 or inf.
         far = value + torch.where(rise.isnan() & ~v.isnan(), 0, rise)
         return torch.where(v.abs() < REACH, v * log.exp(), far)

@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.nn.functional import all_gather
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
@@ -75,9 +74,11 @@ def local_rows_against_gathered_columns(rank):
     alone = pairwise_loss(towers(images), towers(texts), bias=-3, reduction="sum") / 6
     expected = torch.autograd.grad(alone, towers.weight)[0]
 
-    x, y = DistributedDataParallel(towers)(torch.stack([images, texts]).chunk(2, 1)[rank])
+    model, mesh = DistributedDataParallel(towers), init_device_mesh("cpu", (2,))
+    x, y = model(torch.stack([images, texts]).chunk(2, 1)[rank])
+    columns = DTensor.from_local(y, mesh, [Shard(0)]).full_tensor(grad_placements=[Partial()])
     own = torch.arange(3) + rank * 3
-    loss = pairwise_loss(x, torch.cat(all_gather(y)), positives=own, bias=-3, reduction="sum")
+    loss = pairwise_loss(x, columns, positives=own, bias=-3, reduction="sum")
     (loss / 3).backward()
     torch.testing.assert_close(towers.weight.grad, expected)
 
