@@ -28,7 +28,8 @@ options = parser.parse_args()
 device = default_device()
 source = open_source(options.mnist)
 halves = source.read(range(len(source))).reshape(len(source), 2, -1).to(device)
-held_out, training = halves.tensor_split([min(1000, len(halves) // 4)])
+# What all images share would pull every embedding to one point.
+held_out, training = (halves - halves.mean(0)).tensor_split([min(1000, len(halves) // 4)])
 
 
 def fused(x: Tensor, y: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
@@ -47,7 +48,7 @@ def train(loss: Callable[..., Tensor]) -> str:
         for _ in range(2)
     ).to(device)
     log_scale, bias = (nn.Parameter(torch.tensor(x, device=device)) for x in (2.3, -10.0))
-    adam = torch.optim.Adam([*towers.parameters(), log_scale, bias], 1e-2, (0.9, 0.95), fused=True)
+    adam = torch.optim.Adam([*towers.parameters(), log_scale, bias], 3e-3, (0.9, 0.95), fused=True)
 
     def embed(pairs: Tensor) -> list[Tensor]:
         return [normalize(tower(pairs[:, half])) for half, tower in enumerate(towers)]
