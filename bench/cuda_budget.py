@@ -23,7 +23,7 @@ extern "C" __global__ void forward_{name}(const Batch<float> batch, LaneSum<floa
   Deal deal(batch, 0);
   LaneSum<float> sum{{}};
   const auto shape = reinterpret<{shape}<float>>(batch.job.terms[0].parts[0].constants);
-  stream<0, {codec}>(batch.segments[0], shape, deal,
+  stream_terms<0, {codec}>(batch.segments[0], shape, deal,
     [&](auto& y, int64_t) {{ sum.add(y); }});
   out[threadIdx.x] = sum;
 }}

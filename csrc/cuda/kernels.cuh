@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/totals.h"
+#include "cuda/stream.cuh"
 #include "cuda/sums.cuh"
 #include "cuda/terms.cuh"
 
@@ -36,76 +37,31 @@ struct Deal {
   __device__ __forceinline__ int64_t ahead() const { return int64_t{stride} * kTile; }
 };
 
-// The tight loop's loads land in a ring of shared memory, of which each thread has its own column.
-// Even where the compiler sinks a load below the arithmetic, earlier ones are then in flight: at
-// least 32 KiB on a multiprocessor, where an H100 needs about 15.
-inline constexpr int kRingWords = 6;
-
-__device__ __forceinline__ uint4& ring(int word) {
-  __shared__ uint4 words[kRingWords][kThreads];
-  return words[word][threadIdx.x];
-}
-
-template <class Codec>
-inline constexpr bool kAdjacent = Layout::for_logits_of(sizeof(typename Codec::Stored)).adjacent;
-
-// The tight loop: consume(y, index of the lane's first element) for each of the warp's whole tiles.
+// consume(y, index of the lane's first element) for each of the warp's whole tiles.
 template <int Order, class Codec, class Shape, class Consume>
-__device__ __forceinline__ void stream(const Segment& segment, const Shape shape, Deal& deal,
-                                       Consume consume) {
-  using Stored = typename Codec::Stored;
-  constexpr Layout layout{kAdjacent<Codec>};
-  constexpr int kWords = sizeof(Packets<Codec>) / sizeof(uint4), kDepth = kRingWords / kWords;
+__device__ __forceinline__ void stream_terms(const Segment& segment, const Shape& shape, Deal& deal,
+                                             Consume consume) {
   const int64_t whole = segment.size / kTile, ahead = deal.ahead();
   if (deal.first >= whole) return;
-  int rounds = int(ceil_div(whole - deal.first, deal.stride));
-  int64_t index = deal.first * kTile + layout.start(threadIdx.x % kWarp);
+  const int rounds = int(ceil_div(whole - deal.first, deal.stride));
+  int64_t index = deal.first * kTile + Layout{kAdjacent<Codec>}.start(threadIdx.x % kWarp);
   deal.first += int64_t{rounds} * deal.stride;
-
-  const Stored* next = static_cast<const Stored*>(segment.logits.data) + index;
-  const auto request = [&](int at, bool exists) {
-    FGAN_UNROLL(kWords)
-    for (int w = 0; w < kWords; ++w) {
-      if (exists) __pipeline_memcpy_async(&ring(at + w), next + layout.step(w * kPacket), 16);
-    }
-    __pipeline_commit();
-    next += ahead;
-  };
-  FGAN_UNROLL(kDepth)
-  for (int round = 0; round < kDepth; ++round) request(round * kWords, round < rounds);
-  FGAN_UNROLL(1)
-  for (int at = 0; rounds > 0;
-       --rounds, index += ahead, at = at + kWords == kRingWords ? 0 : at + kWords) {
-    __pipeline_wait_prior(kDepth - 1);
-    uint4 words[kWords];
-    FGAN_UNROLL(kWords)
-    for (int w = 0; w < kWords; ++w) words[w] = ring(at + w);
-    request(at, rounds > kDepth);
-    float v[kPerLane], y[kPerLane] = {};
-    reinterpret<Packets<Codec>>(words).decode(v);
+  const auto* first = static_cast<const typename Codec::Stored*>(segment.logits.data) + index;
+  stream<Codec>(first, ahead, rounds, [&](const float (&v)[kPerLane]) {
+    float y[kPerLane] = {};
     FGAN_UNROLL(kPerLane)
     for (int i = 0; i < kPerLane; ++i) y[i] = derivative<Order>(shape(v[i]));
     consume(y, index);
-  }
+    index += ahead;
+  });
 }
 
-// The usual case is one shape of dense, aligned, unweighted logits. There this calls
-// run(codec, shape), so that neither is chosen again for each tile.
 template <int Order, class T, class Run>
 __device__ __forceinline__ void if_usual(const Segment& segment, const Term<T>& term, Run run) {
-  if constexpr (kIsFloat<T> && Order < 2) {
-    if (term.form != Form::kSingle || term.shift != 0 || segment.logits.access != Access::kDense ||
-        segment.weight.access != Access::kAbsent) {
-      return;
+  if constexpr (Order < 2) {
+    if (segment.logits.access == Access::kDense && segment.weight.access == Access::kAbsent) {
+      if_usual(term, segment.logits.dtype, segment.logits.data, run);
     }
-    visit(segment.logits.dtype, [&]<class Codec>(Codec codec) {
-      if constexpr (kHolds<Codec, float>) {
-        if (!Packets<Codec>::fit(segment.logits.data, {kAdjacent<Codec>})) return;
-        Shapes::visit(term.parts[0], [&]<class Shape>(const Shape& shape) {
-          if constexpr (!kIsRare<Shape> && !kTakesLabel<Shape>) run(codec, shape);
-        });
-      }
-    });
   }
 }
 
@@ -119,7 +75,7 @@ __device__ __forceinline__ void stream_map(const Segment& segment, const Shape& 
     return;
   }
   auto* out = static_cast<typename Out::Stored*>(segment.out);
-  stream<Order, Codec>(segment, shape, deal, [&](float (&y)[kPerLane], int64_t index) {
+  stream_terms<Order, Codec>(segment, shape, deal, [&](float (&y)[kPerLane], int64_t index) {
     FGAN_UNROLL(kPerLane)
     for (float& x : y) x *= gain;
     Packets<Out> packets;
@@ -190,7 +146,8 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor<T>)
     TallyOf<LaneSum<T>> tally{};
     if constexpr (Channels == 1) {
       if_usual<0>(segment, term, [&]<class Codec>(Codec, const auto& shape) {
-        stream<0, Codec>(segment, shape, deal, [&](const auto& y, int64_t) { tally.terms.add(y); });
+        stream_terms<0, Codec>(segment, shape, deal,
+                               [&](const auto& y, int64_t) { tally.terms.add(y); });
       });
     }
 

@@ -77,13 +77,19 @@ class Cuda : public PairDevice {
 
   int64_t threads() const override { return 1; }
   // 32 MiB: enough that launches cost little, and within an H100's second-level cache. As square as
-  // the sides allow, which reads them least often, and aligned as matrix products like.
+  // the sides allow, which reads them least often.
   TileShape tile_shape(int64_t bytes, TileShape most, int64_t) const override {
-    const auto longest = [bytes](int64_t other) {
-      return std::max<int64_t>((32 << 20) / bytes / other / 64 * 64, 64);
+    constexpr int64_t kStrip = 256;  // the columns of one warp
+    const auto longest = [&](int64_t other) {
+      return std::max((32 << 20) / bytes / other / kStrip * kStrip, kStrip);
     };
-    const int64_t rows = std::min(most.rows, longest(std::min<int64_t>(most.columns, 4096)));
-    return {rows, std::min(most.columns, longest(rows))};
+    const int64_t rows =
+        std::min(most.rows, longest(std::clamp<int64_t>(most.columns, kStrip, 4096)));
+    // Rows that are not aligned slow the products and the kernel, so a large tile leaves the odd
+    // columns to a small one.
+    const bool trims =
+        most.columns % 8 != 0 && most.columns > kStrip && rows * most.columns > 1 << 22;
+    return {rows, std::min(trims ? most.columns / kStrip * kStrip : most.columns, longest(rows))};
   }
 
   std::unique_ptr<PairWorker<float>> worker(const Job<float>& job,

@@ -9,8 +9,8 @@ template <class T>
 class PairCase {
  public:
   PairCase() : job_(any_job<T>()), scale_(T(0.75)) {
-    tile_.rows = pick({1, 2, 7, 19, 40});
-    tile_.columns = pick({1, 5, 8, 40, 255, 256, 264, 700});
+    tile_.rows = pick({1, 2, 7, 19, 40, 300});
+    tile_.columns = pick({1, 5, 8, 40, 255, 256, 264, 700, 768});
     tile_.first_row = below(5), tile_.first_column = below(2) * below(9);
     const int64_t rows = tile_.first_row + tile_.rows,
                   width = tile_.first_column + tile_.columns + below(3);

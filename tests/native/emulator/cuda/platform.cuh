@@ -126,6 +126,18 @@ T __shfl_down_sync(unsigned mask, T value, int distance) {
   return received;
 }
 
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  using namespace emulator;
+  require(mask == ~0u, "only whole warps are emulated");
+  const int self = int(threadIdx.x), first = self / kWarp * kWarp;
+  exchanged[self] = vote;
+  wait(of_warp[self / kWarp], kWarp);
+  unsigned votes = 0;
+  for (int lane = 0; lane < kWarp; ++lane) votes |= unsigned(exchanged[first + lane]) << lane;
+  wait(of_warp[self / kWarp], kWarp);
+  return votes;
+}
+
 namespace fgan::cuda {
 
 template <class... Parameters, class... Arguments>
