@@ -102,7 +102,8 @@ struct PairLane {
         }
       });
     };
-    T scores[kPerLane] = {}, slopes[kPerLane] = {}, no_labels[kPerLane] = {};
+    // Each side turns its own scores into slopes. A second array would spill registers.
+    T scores[kPerLane] = {}, no_labels[kPerLane] = {};
     access(
         [&](auto packets, auto* data) {
           packets.load(data, layout);
@@ -129,25 +130,28 @@ struct PairLane {
       ValueAndSlope<T> y[kPerLane] = {};
       apply_term<kValueAndSlope>(job.terms[side], logits, no_labels, y);
       const T gain = tile.gain(side);
-      T values[kPerLane];
+      T values[kPerLane], its_scores[kPerLane], slopes[kPerLane];
       FGAN_UNROLL(kPerLane)
       for (int i = 0; i < kPerLane; ++i) {
         values[i] = slots >> i & 1 ? y[i].value : T(0);
         if constexpr (!kIsFloat<T>) {
           if (tile.dtype != Dtype::kFloat64) values[i] = overflow_as_float(values[i]);
         }
-        if (slots >> i & 1) slopes[i] = y[i].slope * gain;
+        its_scores[i] = slots >> i & 1 ? scores[i] : T(0);
+        slopes[i] = slots >> i & 1 ? y[i].slope * gain : T(0);
       }
+      take_slopes(its_scores, slopes);
+      FGAN_UNROLL(kPerLane)
+      for (int i = 0; i < kPerLane; ++i) scores[i] = slots >> i & 1 ? slopes[i] : scores[i];
       side == 0 ? sums.terms[0].add(values) : sums.terms[1].add(values);
     }
     if (!tile.wants_slopes) return;
-    take_slopes(scores, slopes);
     access(
         [&](auto packets, auto* data) {
-          packets.encode(slopes);
+          packets.encode(scores);
           packets.store(data, layout);
         },
-        [&](auto codec, auto& stored, int i) { stored = codec.encode(slopes[i]); });
+        [&](auto codec, auto& stored, int i) { stored = codec.encode(scores[i]); });
   }
 };
 
@@ -155,15 +159,16 @@ template <class T>
 __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? 2 : 1)
     pairs_kernel(const __grid_constant__ Job<T> job, const __grid_constant__ PairTile<T> tile,
                  int groups, PairSums<double>* block_sums) {
-  const int warp = blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarp, group = warp % groups;
+  const int warp = blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarp;
   PairLane<T> lane{job, tile, warp / groups * kTile, groups};
   FGAN_UNROLL(kPerLane)
   for (int i = 0; i < kPerLane; ++i) {
     const int64_t column = tile.first_column + lane.first + lane.layout.step(i);
     if (tile.bias && lane.holds(i)) lane.bias[i] = tile.bias[tile.bias_by_column ? column : 0];
   }
+  int row = warp % groups;
   FGAN_UNROLL(1)
-  for (int row = group; row < tile.rows && lane.strip < tile.columns; row += kWarp * groups) {
+  for (; row < tile.rows && lane.strip < tile.columns; row += kWarp * groups) {
     const int remaining = (tile.rows - row - 1) / groups + 1;
     unsigned left = lane.usual_rows(row, remaining < kWarp ? remaining : kWarp);
     FGAN_UNROLL(1)
@@ -174,7 +179,7 @@ __global__ void __launch_bounds__(kThreads, kIsFloat<T> ? 2 : 1)
   if (tile.wants_of_bias) lane.sums.of_bias.add(lane.column_sums);
   FGAN_UNROLL(kPerLane)
   for (int i = 0; i < kPerLane; ++i) {
-    const int at = group * tile.columns + lane.first + lane.layout.step(i);
+    const int at = row % groups * tile.columns + lane.first + lane.layout.step(i);
     if (tile.column_sums && lane.holds(i)) tile.column_sums[at] = lane.column_sums[i];
   }
 

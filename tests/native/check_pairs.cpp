@@ -89,7 +89,7 @@ class PairCase {
 
     // What is left after taking away every exact term, and the size of those terms.
     struct Rest {
-      double sum, size = 1;
+      long double sum, size = 1;  // double would lose more than the kernels may
       void take(double x) { sum -= x, size += std::abs(x); }
       bool is_small() const { return std::abs(sum) <= kTolerance<T> * size; }
     };
