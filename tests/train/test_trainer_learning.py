@@ -176,8 +176,14 @@ def convolutional(**options):
     return Trainer(networks.dcgan_generator(shape, 4, 4), critic, 4, **options)
 
 
+def spectral(**options):
+    generator, critic = small_networks()
+    critic.head = nn.utils.spectral_norm(critic.head)
+    return Trainer(generator, critic, 4, penalty=None, **options)
+
+
 COMPILED = {
-    "plain": lambda **options: Trainer(*small_networks(), 4, penalty=None, **options),
+    "spectral": spectral,
     "weighted": lambda **options: Trainer(*small_networks(), 4, "kl", **options),
     "minimax": lambda **options: Trainer(*small_networks(), 4, mode="minimax", **options),
     "alternating": lambda **options: Trainer(
@@ -191,7 +197,7 @@ COMPILED = {
 
 @pytest.mark.filterwarnings("error:the step is not compiled")
 @pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case != "plain")) for case in COMPILED]
+    "case", [pytest.param(key, marks=[pytest.mark.slow] * (key != "spectral")) for key in COMPILED]
 )
 def test_compiled_steps_follow_eager_ones(case, device):
     real = torch.rand(8, 1, 16, 16) if case == "convolutional" else blob(32)

@@ -77,7 +77,8 @@ def discrepancy(
     total = x.new_zeros(())
     for kernel in kernels:
         for side, count in ((x, n), (y, m)):
-            pairs = 2 * _KernelSum.apply(side, side, kernel, True, exact)
+            # torch.compile cannot trace a function that is given one tensor twice.
+            pairs = 2 * _KernelSum.apply(side, side.view_as(side), kernel, True, exact)
             if unbiased:
                 total = total + pairs / (count * (count - 1))
             else:

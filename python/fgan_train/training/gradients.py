@@ -25,6 +25,8 @@ def gradients(
     if not (inputs and live):
         return [None] * len(inputs)
     ends, given = zip(*live, strict=True)
+    # A layer may keep a tensor of the graph, as spectral_norm does. Tracing must not free that.
+    again = again or torch.compiler.is_compiling()
     return list(torch.autograd.grad(ends, inputs, given, retain_graph=again, allow_unused=True))
 
 
