@@ -45,13 +45,22 @@ def training_step(updates: list[Update], version: str, compiled: bool) -> Callab
     return lambda: [run() for run in runs][-1]
 
 
-def plain_loss_alone(updates: list[Update]) -> Callable[[], object]:
-    def prepare(update: Update) -> Callable[[], object]:
+def parts_of_plain_step(workload: Workload, device: str) -> dict[str, Callable[[], object]]:
+    """The plain loss alone, and the step with sums in its place."""
+
+    def alone(update: Update) -> Callable[[], object]:
         leaves = [x.detach().requires_grad_() for x in update.network()]
         return with_backward(lambda: update.plain(*leaves), leaves)
 
-    runs = [prepare(update) for update in updates]
-    return lambda: [run() for run in runs]
+    losses = [alone(update) for update in fresh(workload, device)]
+    rest = [
+        update._replace(plain=lambda *outputs: 0 * sum(x.sum() for x in outputs))
+        for update in fresh(workload, device)
+    ]
+    return {
+        "loss": lambda: [run() for run in losses],
+        "rest": training_step(rest, "plain", compiled=False),
+    }
 
 
 def check_losses(steps: dict[str, Callable[[], Tensor]]) -> None:
@@ -69,13 +78,11 @@ def measure(name: str, device: str, seconds: float) -> str:
     }
     check_losses(steps)
     peaks = [peak_bytes(step, device) for step in steps.values()]
-    alone = plain_loss_alone(fresh(WORKLOADS[name], device))
-    *times, loss = time_interleaved(
-        steps | {"loss": alone}, seconds=seconds, device=device
-    ).values()
-    cells = [f"{t * 1e3:.3g} ms, {peak / 1e6:.3g} MB" for t, peak in zip(times, peaks, strict=True)]
+    parts = parts_of_plain_step(WORKLOADS[name], device)
+    *times, loss, rest = time_interleaved(steps | parts, seconds=seconds, device=device).values()
+    cells = [f"{t * 1e3:.4g} ms, {peak / 1e6:.3g} MB" for t, peak in zip(times, peaks, strict=True)]
     gain = min(times[:2]) / min(times[2:])
-    return f"| {name} | {loss / times[0]:.0%} | {' | '.join(cells)} | {gain:.2f} |"
+    return f"| {name} | {loss / (loss + rest):.0%} | {' | '.join(cells)} | {gain:.2f} |"
 
 
 if __name__ == "__main__":
