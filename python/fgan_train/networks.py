@@ -1,4 +1,4 @@
-"""The paper's networks. Each takes `classes` to become conditional on a label."""
+"""The paper's networks, and one for tables. Each takes `classes` to become conditional on a label."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -106,6 +106,17 @@ def mlp_generator(
     return Generator(body, shape, classes, image)
 
 
+def residual_generator(
+    shape: Sequence[int], latent: int, width: int = 128, *, blocks: int = 5, classes: int = 0
+) -> Generator:
+    """For tables. It starts from one latent for each column, and each block corrects the row.
+
+    So it need not learn to make noise, and later blocks can sharpen what earlier ones made.
+    """
+    body = _Corrections(_generator_inputs(latent, classes), math.prod(shape), width, blocks)
+    return Generator(body, shape, classes, image=False)
+
+
 def mlp_critic(
     shape: Sequence[int],
     widths: Sequence[int] = (240, 240),
@@ -157,6 +168,22 @@ def dcgan_critic(
         layers += [nn.BatchNorm2d(features), nn.ELU()] if normalised else [nn.ELU()]
     pixels = math.prod(side >> len(channels) for side in shape[1:])
     return Critic(_dcgan_body([*layers, _FlattenPixels()]), channels[-1] * pixels, classes, outputs)
+
+
+class _Corrections(nn.Module):
+    def __init__(self, inputs: int, columns: int, width: int, blocks: int) -> None:
+        super().__init__()
+        self.columns = columns
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(columns + inputs, width), nn.ReLU(), nn.Linear(width, columns))
+            for _ in range(blocks)
+        )
+
+    def forward(self, latents: Tensor) -> Tensor:
+        rows = nn.functional.pad(latents, (0, self.columns - latents.shape[1]))  # Or cut.
+        for block in self.blocks:
+            rows = rows + block(torch.cat([rows, latents], dim=1))
+        return rows
 
 
 class _FlattenPixels(nn.Flatten):

@@ -11,7 +11,7 @@ import torch
 
 import comparing_tables as bench
 from fgan_train._common.columns import frame_columns
-from fgan_train.data.column_laws import TableEncoding
+from fgan_train.data.column_laws import MARGIN, TableEncoding
 from fgan_train.data.table_files import read_table
 
 
@@ -44,8 +44,8 @@ def encoding_of(frame):
 def test_scores_are_normal_and_lead_back_to_the_rows(survey):
     encoding, stored = encoding_of(survey)
     scores = encoding.encode(stored.repeat(10, 1))
-    np.testing.assert_allclose(scores.mean(0), 0, atol=0.06)
-    np.testing.assert_allclose(scores.std(0), 1, atol=0.06)
+    np.testing.assert_allclose(scores.mean(0), 0, atol=MARGIN)
+    np.testing.assert_allclose(scores.std(0), 1, atol=MARGIN)
     np.testing.assert_allclose(encoding.decode(scores[: len(stored)]), stored, rtol=1e-3, atol=0.01)
 
 

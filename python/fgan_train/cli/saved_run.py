@@ -13,7 +13,7 @@ from .. import networks, pictures
 from .._common.checks import require_choice
 from .._common.files import CHECKPOINT, RUN_CONFIG, atomic_write
 from .._common.seeding import seeded
-from ..data.column_laws import TableEncoding
+from ..data.column_laws import TableEncoding, calibrated
 from ..data.encoding import Encoding
 from ..data.sources import Source, open_source, open_table
 from ..data.table_files import is_table
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     import pandas
 
 TABLE_FORMAT = 2  # Its encoding has a law for each column.
+CALIBRATION_ROWS = 2**16  # They give a share of 1% to within 4% of itself.
+CALIBRATION_VALUES = 2**24
 
 
 @dataclass
@@ -131,6 +133,11 @@ class Run:
                     shape, width, classes=classes, outputs=outputs, batch_norm=batch_norm
                 ),
             )
+        if self.settings.network == "residual":
+            return (
+                networks.residual_generator(shape, latent, width),
+                networks.mlp_critic(shape, [width] * 3, outputs=outputs, activation=nn.LeakyReLU),
+            )
         widths = (max(1, width // 2), width) if image else (width, width)
         activation = nn.ELU if image else nn.LeakyReLU
         return (
@@ -150,7 +157,11 @@ class Run:
                 raise ValueError("--label needs a run that was trained with --conditional")
             require_choice("--label", label, self.classes)
             labels = torch.full((count,), self.classes.index(label))
-        return trainer.sample(count, labels, seed=seed)
+        samples = trainer.sample(count, labels, seed=seed)
+        if not self.settings.calibrate:
+            return samples
+        rows = min(CALIBRATION_ROWS, CALIBRATION_VALUES // samples.shape[1])
+        return calibrated(samples, trainer.sample(rows, seed=-1))
 
     def picture(self, samples: Tensor, data: Tensor | None = None) -> Image.Image:
         if self.encoding.is_image:

@@ -10,6 +10,7 @@ from typer import Option
 import fgan_ops
 
 from .._common.checks import require_choice
+from ..data.column_laws import TableEncoding
 from ..data.encoding import Encoding
 from ..networks import SMALLEST_DCGAN_IMAGE
 from ..training.adversarial import Trainer
@@ -49,7 +50,8 @@ class Settings:
     penalty_weight: float = _setting("Of the gradient penalty, which then does not fade.")
     adaptive: bool = _setting("Fade the penalty where the data has finer detail.", False)
     conditional: bool = _setting("On the labels.", TRAINER_DEFAULTS["conditional"])
-    network: str = _setting("mlp or dcgan; by default by the data.")
+    network: str = _setting("mlp, dcgan or residual; by default by the data.")
+    calibrate: bool = _setting("Give each column of the samples the table's own shares.", False)
     width: int = _setting("Of the networks.", min=1, max=2**20)
     latent: int = _setting("Latent dimensions.", min=1, max=2**20)
     size: int | None = _setting("Side that a folder's images get.", None, min=1, max=LARGEST_IMAGE)
@@ -85,10 +87,16 @@ class Settings:
             and min(shape[1:]) >= SMALLEST_DCGAN_IMAGE
             and (shape[0] > 1 or max(shape[1:]) > LARGEST_MLP_IMAGE)
         )
-        network = chosen.get("network", "dcgan" if convolutional else "mlp")
-        require_choice("network", network, ("mlp", "dcgan"))
+        by_column = isinstance(encoding, TableEncoding)
+        plain = "residual" if by_column and method == "fgan" else "mlp"
+        network = chosen.get("network", "dcgan" if convolutional else plain)
+        require_choice("network", network, ("mlp", "dcgan", "residual"))
+        if not by_column and (network == "residual" or chosen.get("calibrate")):
+            raise ValueError("--network residual and --calibrate are for tables")
         if network == "dcgan":
             width, batch_size, penalty_weight, critic_pace = 32, 64, 1.0, 1
+        elif network == "residual":
+            width, batch_size, penalty_weight, critic_pace = 128, 384, 0.01, 2
         elif image:
             width, batch_size, penalty_weight, critic_pace = 512, 128, 4.0, 2
         else:
@@ -100,12 +108,16 @@ class Settings:
         if penalty == "wgan_gp":
             penalty_weight = 10.0 if image else 0.1
         # A fast generator jitters about a table's clusters, and its average makes them too narrow.
-        lr = chosen.get("lr", 1e-3 if image or method != "fgan" else 3e-4)
+        lr = chosen.get("lr", 3e-4 if (network, method, image) == ("mlp", "fgan", False) else 1e-3)
+        latent = 100 if image else min(100, 8 + 2 * shape[0])
+        latent = max(latent, shape[0]) if network == "residual" else latent
         defaults = {
             "network": network,
             "width": width,
             "batch_size": batch_size,
-            "latent": 20 if method == "vae" else 100 if image else min(100, 8 + 2 * shape[0]),
+            "latent": 20 if method == "vae" else latent,
+            # Another divergence is chosen for what it drops or covers, which this would undo.
+            "calibrate": by_column and str(divergence) == cls.divergence,
             "lr": lr,
             "critic_lr": critic_pace * lr,
             "penalty": penalty,

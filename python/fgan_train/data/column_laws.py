@@ -20,6 +20,8 @@ MOST_DISCRETE_VALUES = 1024
 WIDEST_GAPS = 32
 REACH = 1e-5  # The share of a law beyond the furthest score.
 GULF = 1e3  # Times the usual gap between knots. No value is made up across one, as to a fill value.
+# Tied rows keep away from the ends of their range of scores, so that a near miss is still a hit.
+MARGIN, LEAST_KEPT = 0.1, 0.2
 TIME_STEPS = (86_400, 3600, 60)
 NUMBER_STEPS = tuple(10.0**-decimals for decimals in range(7))
 
@@ -96,7 +98,7 @@ class ColumnLaw:
 
 @dataclass
 class TableEncoding(Encoding):
-    """Normal scores, with ties broken at random, so that every column is a smooth bell."""
+    """Normal scores, with ties broken at random, so that every column is close to a bell."""
 
     columns: list[ColumnLaw] = field(default_factory=list)
 
@@ -118,9 +120,14 @@ class TableEncoding(Encoding):
         start, end = (values.gather(1, each) for each in ends)
         random = torch.rand_like(columns)
         share = random.where(tied, ((columns - start) / (end - start)).nan_to_num(0, 0, 0))
-        level = levels.gather(1, ends[0]).lerp(levels.gather(1, ends[1]), share)
-        level = level.where(~columns.isnan(), random * levels[:, :1])
-        return torch.special.ndtri(level.clamp(REACH, 1 - REACH)).T.float().contiguous()
+        missing, low, high = columns.isnan(), *(levels.gather(1, each) for each in ends)
+        low, high = low.masked_fill(missing, 0), high.where(~missing, levels[:, :1])
+        level = low.lerp(high, share.where(~missing, random))
+        low, high, scores = torch.special.ndtri(
+            torch.stack([low, high, level]).clamp(REACH, 1 - REACH)
+        )
+        kept = (1 - 2 * MARGIN / (high - low)).clamp_min(LEAST_KEPT).where(tied | missing, 1)
+        return ((low + high) / 2).lerp(scores, kept).T.float().contiguous()
 
     def decode(self, encoded: Tensor) -> Tensor:
         levels = torch.special.ndtr(encoded.double()).clamp(REACH, 1 - REACH).T.numpy()
@@ -148,6 +155,16 @@ class TableEncoding(Encoding):
         padded = [np.pad(pair, [(0, 0), (0, size - pair.shape[1])], "edge") for pair in knots]
         levels, values = torch.from_numpy(np.stack(padded, axis=1))
         return levels, values
+
+
+def calibrated(scores: Tensor, reference: Tensor) -> Tensor:
+    """A generator's `scores` by their ranks among its `reference` ones, as normal scores again.
+
+    A GAN makes too few of a rare value. This keeps each column's order, and restores its law.
+    """
+    normal = torch.special.ndtri((torch.arange(len(reference)) + 0.5) / len(reference)).numpy()
+    columns = zip(scores.T.numpy(), np.sort(reference.T.numpy()), strict=True)
+    return torch.from_numpy(np.column_stack([np.interp(*pair, normal) for pair in columns]))
 
 
 def _knot_places(ordered: np.ndarray, counts: np.ndarray) -> np.ndarray:
