@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from fgan_train.cli import main
+from fgan_train.cli import main, saved_run
 from fgan_train.measures import cross_fitting
 
 
@@ -25,6 +25,7 @@ def brief_fits(monkeypatch):
 def fgan(monkeypatch, capsys, tmp_path):
     """Runs the command in a scratch folder. Returns its output, or its error if it `fails`."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(saved_run, "CALIBRATION_ROWS", 2048)  # Quicker, and enough for these.
 
     def run(*arguments, fails=False):
         monkeypatch.setattr(sys, "argv", ["fgan", *map(str, arguments)])

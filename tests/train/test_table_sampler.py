@@ -11,7 +11,8 @@ import torch
 
 import comparing_tables as bench
 from fgan_train._common.columns import frame_columns
-from fgan_train.data.column_laws import MARGIN, TableEncoding
+from fgan_train.cli.saved_run import Run
+from fgan_train.data.column_laws import MARGIN, TableEncoding, calibrated
 from fgan_train.data.table_files import read_table
 
 
@@ -103,6 +104,30 @@ def test_resuming_matches_columns_by_name(fgan, survey):
     ]:
         changed.to_csv("changed.csv", index=False)
         assert message in fgan("train", "changed.csv", "--out", "parts", "--resume", fails=True)
+
+
+def test_a_short_run_has_the_shares_and_the_dependence():
+    random = np.random.default_rng(0)
+    age = random.integers(18, 90, 2000)
+    status = np.where(age > 65, "retired", random.choice(["ill", "working"], 2000, p=[0.03, 0.97]))
+    table = pandas.DataFrame({"age": age, "status": status})
+    samples = bench.fgan_samples(table, ["--steps", "300"])
+    assert bench.invalid_values(samples, table) == 0
+    assert bench.worst_share_error(samples, table) < 0.1
+    assert ((samples.age > 65) == (samples.status == "retired")).mean() > 0.85  # By chance, 0.56.
+
+
+def test_calibration_keeps_the_order_and_restores_the_law():
+    reference, scores = (3 + torch.rand(count, 2) ** 3 for count in (20_000, 5000))
+    exact = torch.special.ndtr(calibrated(scores, reference))
+    np.testing.assert_allclose(exact, (scores - 3) ** (1 / 3), atol=0.02)
+
+
+def test_only_the_default_divergence_is_calibrated(fgan, table, idx_folder):
+    for run, options in {"gan": [], "kl": ["--divergence", "kl"]}.items():
+        fgan("train", table, "--out", run, "--steps", 1, *options)
+        assert Run.read(Path(run)).settings.calibrate == (run == "gan")
+    assert "for tables" in fgan("train", idx_folder, "--out", "new", "--calibrate", fails=True)
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ class Settings:
                 raise TypeError(f"{name} cannot be {value!r}")
 
     @classmethod
-    def for_data(cls, encoding: Encoding, chosen: dict[str, Any]) -> "Settings":
+    def for_data(cls, encoding: Encoding, rows: int, chosen: dict[str, Any]) -> "Settings":
         method = chosen.get("method", cls.method)
         require_choice("method", method, ("fgan", "mmd", "energy", "vae"))
         adversarial = signature(Trainer).parameters.keys() - signature(BaseTrainer).parameters
@@ -96,7 +96,9 @@ class Settings:
         if network == "dcgan":
             width, batch_size, penalty_weight, critic_pace = 32, 64, 1.0, 1
         elif network == "residual":
-            width, batch_size, penalty_weight, critic_pace = 128, 384, 0.01, 2
+            # A sharp critic would learn a short, wide table by heart.
+            penalty_weight = min(max(0.01, 15 * shape[0] / rows), 1.0)
+            width, batch_size, critic_pace = 128, 384, 2
         elif image:
             width, batch_size, penalty_weight, critic_pace = 512, 128, 4.0, 2
         else:

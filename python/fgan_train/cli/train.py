@@ -115,7 +115,7 @@ def _new(data: Path, chosen: dict[str, Any]) -> tuple[Run, Source]:
     source = open_source(data, size=chosen.get("size"))
     if source.is_array and source.encoding.is_table:
         source.encoding = table_encoding(source)
-    settings = Settings.for_data(source.encoding, chosen)
+    settings = Settings.for_data(source.encoding, len(source), chosen)
     if settings.conditional and not source.classes:
         raise ValueError("--conditional needs idx label files, or every image in a class's folder")
     classes = list(source.classes) if settings.conditional else []

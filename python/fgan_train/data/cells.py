@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._common.columns import FEW_VALUES, MISSING
+from .._common.progress import with_progress
 
 if TYPE_CHECKING:
     import pandas
@@ -35,11 +36,11 @@ def typed(cells: "pandas.DataFrame", separator: str) -> "pandas.DataFrame":
     import pandas
 
     columns = [column for _, column in cells.items()]
-    found = [_typed(column) for column in columns]
+    found = [_typed(column) for column in with_progress(columns, "reading columns")]
     marks = {place: marks for place, marks in enumerate(found) if isinstance(marks, set)}
     # A column such as 1,234 has the decimal mark that the other columns show.
     shown = {mark for each in marks.values() if len(each) == 1 for mark in each}
-    for place, each in marks.items():
+    for place, each in with_progress(marks.items(), "reading numbers"):
         present = _present(columns[place])
         mark = each if len(each) == 1 else shown if len(shown) == 1 else _guess(present, separator)
         found[place] = _numbers(present, *mark).reindex(cells.index)
