@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 FEW_VALUES = 20
 MOST_COLUMNS = 1000
-NAMES_ITS_ROWS = "its text hardly ever repeats"
+NAMES_ITS_ROWS = "its text hardly ever repeats (dates count if written as 2024-05-31)"
 Kind = Literal["numbers", "times", "text"]
 
 

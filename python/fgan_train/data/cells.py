@@ -15,7 +15,8 @@ CURRENCY = "[$€£¥]"
 SPACES = " '\u2019\u00a0\u202f"
 MINUS = "\u2212"
 FORMULA = r"[=+\-@\t\r]."
-DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+QUOTED_FORMULA = f"^'({FORMULA})"
+DATE = r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
 # Postcodes keep their zeros, and long codes the digits that a float would lose.
 CODE = r"0\d+|\d{16,}"
 
@@ -84,7 +85,7 @@ def _typed(cells: Cells) -> "Cells | set[str]":
         if times.isna().any():
             raise _stray(present[times.isna()], "that is no date")
         return times.dt.tz_localize(None).reindex(cells.index)
-    return cells.str.replace(f"^'({FORMULA})", r"\1", regex=True).mask(cells == "")
+    return cells.str.replace(QUOTED_FORMULA, r"\1", regex=True).mask(cells == "")
 
 
 def _guess(present: Cells, separator: str) -> set[str]:

@@ -3,6 +3,7 @@
 import csv
 import importlib.util
 import io
+import re
 from collections import Counter
 from itertools import islice, pairwise
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._common.columns import require_few_columns
 from .._common.files import atomic_write
-from .cells import NUMBER, as_safe_text, typed
+from .cells import NUMBER, QUOTED_FORMULA, as_safe_text, typed
 
 if TYPE_CHECKING:
     import pandas
@@ -112,7 +113,9 @@ def _read_text(path: Path) -> "pandas.DataFrame":
     is_header = cells.eq(list(cells.columns)).all(axis=1) & (rows_above > 0) & (names[0] != "0")
     counts = filled.sum(axis=1)[filled.any(axis=1) & ~is_header]  # Joined files repeat a header.
     _refuse_a_footer(counts, cells.shape[1])
-    return typed(cells.loc[counts.index], separator).reset_index(drop=True)
+    frame = typed(cells.loc[counts.index], separator)
+    _refuse_totals(frame.select_dtypes("number").astype(float))
+    return frame.reset_index(drop=True)
 
 
 def _refuse_a_footer(counts: "pandas.Series[int]", width: int) -> None:
@@ -122,6 +125,14 @@ def _refuse_a_footer(counts: "pandas.Series[int]", width: int) -> None:
     if counts.iloc[-1] == 1 and width > 2 and (counts == 1).sum() == (counts.tail(5) == 1).sum():
         row = counts.index[counts == 1][0]
         raise ValueError(f"row {row} has only one cell, like a note below the table; remove it")
+
+
+def _refuse_totals(numbers: "pandas.DataFrame") -> None:
+    """Told by its sums, as its label may be in any language."""
+    above, last = numbers[:-1], numbers.iloc[-1]
+    is_sum = ((above.sum() - last).abs() < 1e-6 * last) & (above.nunique() > 3)
+    if is_sum.sum() > last.count() / 2:
+        raise ValueError(f"row {last.name} holds the sums of the rows above; remove it")
 
 
 def _layout(path: Path) -> Layout:
@@ -148,7 +159,9 @@ def _layout(path: Path) -> Layout:
     width = Counter(filter(None, reaches)).most_common(1)[0][0]
     top = next(place for place, reach in enumerate(reaches) if reach >= width)
     if _is_header(rows[top]):
-        return Layout(separator, top + 1, [name.removeprefix("'") for name in rows[top]])
+        return Layout(
+            separator, top + 1, [re.sub(QUOTED_FORMULA, r"\1", name) for name in rows[top]]
+        )
     if any(reaches[:top]):
         raise ValueError(f"row {top + 1} is data, but no header above it has as many cells")
     return Layout(separator, top, [str(place) for place in range(max(reaches))])
