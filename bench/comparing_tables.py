@@ -49,7 +49,7 @@ def fgan_samples(train: DataFrame, options: list[str]) -> DataFrame:
         train.to_csv(data, index=False)
         app(["train", data, "--out", run, *options], standalone_mode=False)
         app(["sample", run, "--out", out, "--count", str(SAMPLES)], standalone_mode=False)
-        return pandas.read_csv(out, float_precision="round_trip")
+        return pandas.read_csv(out, engine="pyarrow")
 
 
 def copula_samples(train: DataFrame) -> DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fgan_train.cli import main, saved_run
-from fgan_train.measures import cross_fitting
+from fgan_train.measures import cross_fitting, patches
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,9 @@ def brief_fits(monkeypatch):
 def fgan(monkeypatch, capsys, tmp_path):
     """Runs the command in a scratch folder. Returns its output, or its error if it `fails`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(saved_run, "CALIBRATION_ROWS", 2048)  # Quicker, and enough for these.
+    # Quicker, and enough for these tests.
+    monkeypatch.setattr(saved_run, "CALIBRATION_ROWS", 2048)
+    monkeypatch.setattr(patches, "PATCHES", 2048)
 
     def run(*arguments, fails=False):
         monkeypatch.setattr(sys, "argv", ["fgan", *map(str, arguments)])

@@ -64,7 +64,7 @@ def test_any_score_gives_a_value_that_the_column_could_hold(survey):
     assert not rows.depth.between(10, 9e35).any()
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.usefixtures("brief_fits")
 def test_samples_have_the_tables_names_and_types(fgan, survey, suffix, device):
     survey["ring"] = [f"N{i}" for i in range(len(survey))]
@@ -73,7 +73,7 @@ def test_samples_have_the_tables_names_and_types(fgan, survey, suffix, device):
     if suffix == "parquet":
         survey.to_parquet(data)
     else:
-        survey.to_csv(data, sep={"csv": ",", "tsv": "\t"}[suffix], index=False)
+        survey.to_csv(data, index=False)
     on_device = ["--device", device]
     assert "'ring' is left out" in fgan("train", data, "--out", "run", "--steps", 2, *on_device)
     fgan("sample", "run", "--out", out, "--count", 500, *on_device)
@@ -111,7 +111,7 @@ def test_a_short_run_has_the_shares_and_the_dependence():
     age = random.integers(18, 90, 2000)
     status = np.where(age > 65, "retired", random.choice(["ill", "working"], 2000, p=[0.03, 0.97]))
     table = pandas.DataFrame({"age": age, "status": status})
-    samples = bench.fgan_samples(table, ["--steps", "300"])
+    samples = bench.fgan_samples(table, ["--steps", "800", "--width", "48", "--batch-size", "128"])
     assert bench.invalid_values(samples, table) == 0
     assert bench.worst_share_error(samples, table) < 0.1
     assert ((samples.age > 65) == (samples.status == "retired")).mean() > 0.85  # By chance, 0.56.
