@@ -33,7 +33,6 @@ def main() -> None:
     real, others = np.split(source.read(source.choose(2 * options.count)).numpy(), 2)
     cases = {
         "other real images": others,
-        "blurred by 0.5 pixels": gaussian_filter(others, (0, 0, 0.5, 0.5)),
         "blurred by 3 pixels": gaussian_filter(others, (0, 0, 3, 3)),
         "noise of the same mean and covariance": noise_like(others),
     }

@@ -12,6 +12,7 @@ from sklearn.datasets import load_sample_images
 
 from comparing_images import noise_like
 from fgan_train import estimate_divergence, log_density_ratio, two_sample_test
+from fgan_train.measures.image_critic import ImageCritic
 from fgan_train.measures.patches import patch_distance
 
 SIDE = 16
@@ -48,6 +49,19 @@ def test_layout_and_units_do_not_matter(crops):
     ratios = [log_density_ratio(p, q)(p) for p, q in (first, last)]
     assert ratios[0].std() > 0
     torch.testing.assert_close(*ratios)
+
+
+@pytest.mark.usefixtures("brief_fits")
+def test_the_critic_trains_on_one_thread_which_a_busy_machine_cannot_stall(crops, monkeypatch):
+    def forward(self, images, plain=ImageCritic.forward):
+        threads.update([torch.get_num_threads()] * self.training)
+        return plain(self, images)
+
+    threads = set()
+    monkeypatch.setattr(ImageCritic, "forward", forward)
+    torch.set_num_threads(2)
+    two_sample_test(crops[0][:40], crops[1][:40])
+    assert threads == {1}
 
 
 def test_other_real_images_are_not(fgan, crops):

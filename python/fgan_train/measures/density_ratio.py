@@ -141,7 +141,8 @@ def _fit(critic: nn.Module, p: Split, q: Split, pace: Pace) -> nn.Module:
         return fgan_ops.conjugate_loss(logits[: len(p_batch)], logits[len(p_batch) :], "js")
 
     batch = p.train[: pace.batch]
-    with threads_for(critic, batch.flatten(1) if isinstance(critic, TableCritic) else batch):
+    is_small = isinstance(critic, TableCritic | ImageCritic)
+    with threads_for(critic, batch.flatten(1) if is_small else batch):
         return fit_with_early_stopping(
             critic.to(batch.device),
             training_loss,
