@@ -1,4 +1,4 @@
-"""The paper's networks, and one for tables. Each takes `classes` to become conditional on a label."""
+"""The paper's networks, and one for tables. Given `classes`, each is conditional on a label."""
 
 import math
 from collections.abc import Callable, Sequence
