@@ -88,7 +88,7 @@ def measure(cell: Cell, device: str, seconds: float) -> dict[str, Any]:
 def check_values(steps: dict[str, Any], leaves: list[Tensor]) -> None:
     """By norms: each gradient is a long sum that cancels, and the peers round it in their dtype."""
     tolerance = max(1e-4, 4 * torch.finfo(leaves[0].dtype).eps)
-    results = {name: [*step(), *(leaf.grad for leaf in leaves)] for name, step in steps.items()}
+    results = {name: step() + [leaf.grad for leaf in leaves] for name, step in steps.items()}
     for name, found in results.items():
         for y, expected in zip(found, results["fused"], strict=True):
             if (y.double() - expected.double()).norm() > tolerance * expected.double().norm():

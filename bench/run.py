@@ -58,8 +58,8 @@ def measure(cell: Cell, device: str, seconds: float, compiled: bool) -> dict[str
     }
     if device == "cuda" and cell.size < 2**27:
         graphs = {name: cases.captured(step) for name, step in steps.items()}
-        row["replayed"] = time_interleaved(graphs, seconds=seconds / 3, device=device)
-        row["replayed_gain"] = gain(row["replayed"])
+        replayed = time_interleaved(graphs, seconds=seconds / 3, device=device)
+        row |= {"replayed": replayed, "replayed_gain": gain(replayed)}
     if cell.size >= 2**27:
         source, target = leaves[0].detach(), torch.empty_like(leaves[0])
         copy = time_interleaved(

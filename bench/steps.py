@@ -54,7 +54,7 @@ def parts_of_plain_step(workload: Workload, device: str) -> dict[str, Callable[[
 
     losses = [alone(update) for update in fresh(workload, device)]
     rest = [
-        update._replace(plain=lambda *outputs: 0 * sum(x.sum() for x in outputs))
+        update._replace(plain=lambda *outputs: 0 * torch.stack([x.sum() for x in outputs]).sum())
         for update in fresh(workload, device)
     ]
     return {

@@ -86,7 +86,7 @@ def _terms(call: Arguments) -> list[Tensor]:
     require_kernels_for(call.logits[0])
     role, loss, critic, numbers = unpack(call.term)
     own = loss.name, loss.parameter
-    scale = critic and reference.formulas(critic.name, critic.parameter)
+    scale = reference.formulas(critic.name, critic.parameter) if critic else None
     results = []
     for i, v in enumerate(call.logits):
         wide = _widest(v)
