@@ -122,7 +122,7 @@ def test_the_stored_matrix_property(device, data, name, reduction, labels, train
     check([loss.detach(), *(leaf.grad for leaf in leaves)], exact, sizes, eps)
 
 
-@pytest.mark.parametrize("width", [64, 77, 1024, 1025])  # the last is too wide for the cache
+@pytest.mark.parametrize("width", [64, 77, 256, 1024, 1025])  # both sides of the cache limits
 @pytest.mark.parametrize("shape", [(288, 512), (300, 2100)])
 def test_wide_embeddings(shape, width, device):
     x, y = (torch.randn(n, width, device=device) for n in shape)

@@ -105,7 +105,7 @@ struct CpuPairs : PairDevice {
   // A tile stays in a core's second-level cache, beside its parts of x and y. Where those alone
   // outgrow it, the products take all the time, and larger ones run faster.
   TileShape tile_shape(int64_t bytes, TileShape most, int64_t width) const override {
-    const int64_t side = bytes * width > kMostCachedBytes ? 2048 : 256;
+    const int64_t side = bytes * width > most_cached_bytes() ? 2048 : 256;
     return {std::min(most.rows, side), std::min(most.columns, side)};
   }
 

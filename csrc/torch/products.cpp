@@ -1,6 +1,7 @@
 #include "torch/products.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/Version.h>
 #include <ATen/native/CPUBlas.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
@@ -173,10 +174,16 @@ class CachedProducts : public Products {
 
 }  // namespace
 
+// Cores with AVX-512 have second-level caches of 1 MiB or more, and others often half of that.
+int64_t most_cached_bytes() {
+  static const int64_t bytes = at::get_cpu_capability() == "AVX512" ? 4096 : 1024;
+  return bytes;
+}
+
 std::unique_ptr<Products> make_products(at::ScalarType products, const Tensor& x,
                                         TileShape largest) {
   const int64_t bytes = x.size(1) * int64_t{sizeof(float)};
-  if (x.is_cpu() && products == at::kFloat && bytes > 0 && bytes <= kMostCachedBytes) {
+  if (x.is_cpu() && products == at::kFloat && bytes > 0 && bytes <= most_cached_bytes()) {
     return std::make_unique<CachedProducts>(x.size(1), largest);
   }
   return std::make_unique<TensorProducts>(products, x.device(), largest);

@@ -13,7 +13,7 @@ struct TileShape {
 };
 
 // The longest embedding of which a tile's worth stays in a CPU core's cache.
-inline constexpr int64_t kMostCachedBytes = 4096;
+int64_t most_cached_bytes();
 
 // Any number of x's rows against one tile's worth of y's. The gradients are dense, and added to.
 struct Strip {
