@@ -60,10 +60,15 @@ def by_loss(rows: list[Row]) -> str:
         text = f"{time:,.{int(time < 100)}f} ({rounded_down(row['gain'])})"
         return text if meets_target(row) else f"**{text}**"
 
-    plain = sorted((row for row in rows if not variant(row)), key=lambda row: row["size"])
+    plain = [row for row in rows if not variant(row)]
+    entries = {(row["loss"], row["size"]): entry(row) for row in plain}
+    sizes = sorted({row["size"] for row in plain})
     return table(
-        ["", *(f"{size:,}" for (size,) in grouped(plain, "size"))],
-        ([f"`{loss}`", *map(entry, cells)] for (loss,), cells in grouped(plain, "loss").items()),
+        ["", *(f"{size:,}" for size in sizes)],
+        (
+            [f"`{loss}`", *(entries.get((loss, size), "") for size in sizes)]
+            for (loss,) in grouped(plain, "loss")
+        ),
     )
 
 
