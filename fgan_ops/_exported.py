@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._term import choose, registered
+from .divergences import get_divergence
 
 _SPEC = (
     "str divergence, str role, int real_count, bool mean=True, float real_label=1., "
@@ -26,6 +27,12 @@ def _call(
     fake_label: float = 0,
     critic: str = "",
 ) -> Any:
+    scale = get_divergence(critic or divergence)
+    if scale.name == "alpha" and isinstance(scale.parameter, float) and scale.parameter < 1:
+        raise RuntimeError(
+            f"this program was exported with fgan-ops 0.1.0, whose logits under {scale} had "
+            "another scale; convert them as the changelog says, and export it again"
+        )
     term = choose(role, divergence, critic or None, real_label, fake_label)
     return registered(name, term)(*term, logits, weights, [], real_count, mean, *more)
 

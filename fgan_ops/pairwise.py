@@ -13,7 +13,7 @@ from .divergences import Divergence, number
 
 def _optional(value: float | Tensor, default: float, like: Tensor, argument: str) -> Tensor | None:
     if isinstance(value, Tensor):
-        return value
+        return value.reshape(()) if value.shape == (1,) else value
     value = number(value, argument, "a number or a tensor")
     if is_constant(value) and value == default:
         return None

@@ -204,6 +204,17 @@ def test_a_loss_scale_reaches_half_gradients_before_they_are_rounded(device):
     torch.testing.assert_close(gradient, torch.full_like(x, exact))
 
 
+def test_scale_and_bias_may_have_one_element(device):
+    x, numbers = torch.randn(5, 3, device=device), torch.tensor([2.0, -1.0], device=device)
+
+    def loss(scale, bias):
+        return pairwise_loss(x, x, scale=scale, bias=bias)
+
+    value, *gradients = value_and_gradients(loss, *numbers)
+    expected = [value, *(gradient[None] for gradient in gradients)]
+    torch.testing.assert_close(list(value_and_gradients(loss, *numbers[:, None])), expected)
+
+
 def siglip(x, y, scale, bias):
     return pairwise_loss(x, y, scale=scale.exp(), bias=bias, reduction="sum") / len(x)
 

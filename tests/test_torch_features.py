@@ -173,6 +173,12 @@ def test_a_program_exported_with_the_first_release_loads():
     torch.testing.assert_close(found, tuple(map(torch.tensor, printed)), rtol=0, atol=5e-5)
 
 
+@pytest.mark.parametrize(("divergence", "critic"), [("alpha:0.5", ""), ("kl", "alpha:-1")])
+def test_an_old_program_whose_logits_changed_scale_is_refused(divergence, critic):
+    with pytest.raises(RuntimeError, match="export it again"):
+        torch.ops.fgan_ops.total([torch.zeros(2)], [], divergence, "minimax", 0, critic=critic)
+
+
 def test_exported_statistics_can_be_saved():
     class Stats(nn.Module):
         def forward(self, v):

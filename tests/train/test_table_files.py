@@ -98,6 +98,29 @@ def test_a_file_without_a_header_loses_no_row(tmp_path):
     assert values(read(tmp_path, "1.5,7\n2.5,3\n")) == {"0": [1.5, 2.5], "1": [7, 3]}
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("name,2023\na,1.5\nb,2\n", ["name", "2023"]),
+        ("name,2010,2020\na,1,2\nb,3,4\n", ["name", "2010", "2020"]),
+        ("a,1990\nb,1984\n", ["0", "1"]),
+    ],
+)
+def test_years_name_columns_that_hold_no_years(tmp_path, text, names):
+    (tmp_path / "t.csv").write_text(text)
+    frame = read_table(tmp_path / "t.csv")
+    assert (list(frame.columns), len(frame)) == (names, 2)
+
+
+def test_among_few_numbers_a_word_is_a_slip_unless_it_repeats(tmp_path):
+    path, ratings = tmp_path / "t.csv", "rating\n" + "4\n5\n" * 20
+    path.write_text(ratings + "five\n")
+    with pytest.raises(ValueError, match="row 42 has 'five'"):
+        read_table(path)
+    path.write_text(ratings + "6+\n6+\n")
+    assert set(read_table(path).rating) == {"4", "5", "6+"}
+
+
 def test_numbers_keep_every_digit(tmp_path):
     frame = pandas.DataFrame({"x": np.random.default_rng(0).normal(size=200) ** 9})
     assert_frame_equal(read(tmp_path, frame.to_csv(index=False)), frame, check_exact=True)

@@ -77,6 +77,9 @@ def test_samples_have_the_tables_names_and_types(fgan, survey, suffix, device):
     on_device = ["--device", device]
     assert "'ring' is left out" in fgan("train", data, "--out", "run", "--steps", 2, *on_device)
     fgan("sample", "run", "--out", out, "--count", 500, *on_device)
+    assert "--overwrite" in fgan("sample", "run", "--out", data, fails=True)
+    fgan("sample", "run", "--out", out, "--count", 400, "--overwrite", *on_device)
+    assert len(read_table(out)) == 400
     real, made = read_table(data).drop(columns="ring"), read_table(out)
     assert list(made.dtypes.astype(str).items()) == list(real.dtypes.astype(str).items())
     assert set(made["région"].dropna()) <= {"=north", "south"}

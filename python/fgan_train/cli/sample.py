@@ -31,6 +31,7 @@ def sample(
     ],
     count: Annotated[int, Option(min=1)] = 100,
     label: Annotated[str | None, Option(help="One class of a conditional run.")] = None,
+    overwrite: Annotated[bool, Option(help="Replace a table that exists.")] = False,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -38,6 +39,8 @@ def sample(
     path, form = Path(out), _form(out)
     if form == ".png" and count > LARGEST_GRID:
         raise ValueError(f"a picture holds at most {LARGEST_GRID} samples; write a .npy file")
+    if form == "table" and path.exists() and not overwrite:  # it may be the real one
+        raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
     saved, trainer = load_run(run, device)
     _require_fit(saved, form, path)
     require_memory(f"--count {count}", BYTES[form] * count * math.prod(saved.encoding.shape))

@@ -76,8 +76,10 @@ def _typed(cells: Cells) -> "Cells | set[str]":
             return marks
         rare = min(fits.values(), key=lambda fit: (~fit).sum())
         raise _stray(present[~rare], "its other numbers have another decimal mark")
-    if not is_code and is_number.mean() > 0.9 and present[is_number].nunique() > FEW_VALUES:
-        raise _stray(present[~is_number], "the others are numbers; correct or empty the cell")
+    # Among few numbers, a word that repeats is one more category, such as "5 or more".
+    words, has_few = present[~is_number], present[is_number].nunique() <= FEW_VALUES
+    if not is_code and is_number.mean() > 0.9 and (words.is_unique or not has_few):
+        raise _stray(words, "the others are numbers; correct or empty the cell")
     if (lowered := present.str.lower()).isin(["true", "false"]).all():
         return (lowered == "true").astype("boolean").reindex(cells.index)
     if present.str.fullmatch(DATE).all():

@@ -64,7 +64,7 @@ def write_table(frame: "pandas.DataFrame", path: Path) -> None:
 
 def require_libraries(path: Path) -> None:
     if not all(map(importlib.util.find_spec, ("pandas", "pyarrow"))):
-        raise ValueError(f"a table such as {path} needs `pip install 'fgan-ops[train]'`")
+        raise ValueError(f"a table such as {path} needs the train extra, fgan-ops[train]")
 
 
 def _read_parquet(path: Path) -> "pandas.DataFrame":
@@ -158,7 +158,7 @@ def _layout(path: Path) -> Layout:
         raise ValueError("it has no rows")
     width = Counter(filter(None, reaches)).most_common(1)[0][0]
     top = next(place for place, reach in enumerate(reaches) if reach >= width)
-    if _is_header(rows[top]):
+    if _is_header(rows[top]) or _names_years(rows[top], rows[top + 1 :]):
         return Layout(
             separator, top + 1, [re.sub(QUOTED_FORMULA, r"\1", name) for name in rows[top]]
         )
@@ -175,3 +175,12 @@ def _is_header(row: list[str]) -> bool:
     steps = {int(b) - int(a) for a, b in pairwise(numbers)}
     counts_up = len(steps) == 1 and min(steps) > 0 and (len(numbers) > 2 or steps == {1})
     return not numbers or counts_up or row == ["0"] or len(numbers) < len(row) / 4
+
+
+def _names_years(row: list[str], below: list[list[str]]) -> bool:
+    """Whether its numbers are all years, above columns that hold something else."""
+    places = {place for place, cell in enumerate(row) if NUMBER.fullmatch(cell)}
+    under = [cell for each in below for place, cell in enumerate(each) if place in places and cell]
+    is_year = re.compile(r"(18|19|20)\d\d").fullmatch
+    years_under = sum(1 for cell in under if is_year(cell))
+    return all(is_year(row[place]) for place in places) and years_under < len(under) / 20

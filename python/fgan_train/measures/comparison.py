@@ -71,7 +71,8 @@ def compare_sets(
 def _verdict(differ: bool, p_value: float, js: float, columns: list[dict[str, Any]]) -> str:
     if not differ:
         return f"No difference found (p = {p_value:.3f})."
-    opening = f"The samples differ (p = {p_value:.3f}, js at least {js:.2g} of a possible 1.39)"
+    extent = f", js at least {js:.2g} of a possible 1.39" if js >= 0.001 else ""
+    opening = f"The samples differ (p = {p_value:.3f}{extent})"
     if names := [repr(column["name"]) for column in columns if column["p_value"] <= LEVEL]:
         return f"{opening}, most in {', '.join(names[:NAMED_IN_VERDICT])}."
     return opening + (", but in no single column." if len(columns) > 1 else ".")
