@@ -16,6 +16,7 @@ OLDEST_TORCH = (2, 11)
 ANY_TORCH = "torch>={}.{}".format(*OLDEST_TORCH)
 # NVIDIA has published its compiler on PyPI since CUDA 13.
 NVCC_WHEELS, FIRST_CUDA_WITH_WHEELS = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]", 13
+PYPI_CUDA = "13.0"  # of the torch that PyPI serves, from 2.11 to 2.14
 WANTS_CUDA = sys.platform == "linux" and os.environ.get("FGAN_OPS_CPU_ONLY") != "1"
 # is_available, since device_count also counts a GPU whose driver is too old for torch.
 PROBE = """
@@ -81,8 +82,8 @@ def nvcc_wheels(cuda: str) -> list[str]:
 
 def build_requirements(torch: Torch | None) -> list[str]:
     if torch is None:
-        # Torch pins cuda-toolkit, so the resolver picks the compiler that matches it.
-        return [ANY_TORCH, NVCC_WHEELS] if WANTS_CUDA else [ANY_TORCH]
+        # Left open, pip takes the newest compiler and then whichever old torch does not object.
+        return [ANY_TORCH, *nvcc_wheels(PYPI_CUDA)] if WANTS_CUDA else [ANY_TORCH]
     if WANTS_CUDA and torch.cuda and not find_nvcc(torch.cuda):
         return nvcc_wheels(torch.cuda)
     return []
