@@ -14,7 +14,8 @@ FRONT_END = """
 import os, runpy, sys, setuptools.command.build_ext
 setuptools._install_setup_requires = lambda attrs: print("requires", attrs["setup_requires"])
 sys.platform = os.environ.get("PLATFORM", "linux")
-runpy.run_path("setup.py", run_name="__main__")
+names = runpy.run_path("setup.py", run_name="__main__")
+print("without torch", names["build_requirements"](None), file=open(os.environ["NOTES"], "w"))
 """
 
 
@@ -39,6 +40,7 @@ def setup_py(tmp_path):
             "PYTHONPATH": str(tmp_path),
             "PATH": f"{tmp_path}:{os.environ['PATH']}",
             "FGAN_OPS_CPU_ONLY": "",
+            "NOTES": str(tmp_path / "notes"),
             **variables,
         }
         arguments = arguments or ["build_ext", "-t", tmp_path, "-b", tmp_path]
@@ -81,6 +83,11 @@ def test_windows_is_pointed_to_wsl(setup_py):
 )
 def test_when_nvidias_wheels_are_requested(setup_py, machine, requirements):
     assert f"requires {requirements}" in setup_py("--name", **machine).stdout
+
+
+def test_an_empty_environment_pins_the_compiler_so_that_pip_keeps_a_cuda_torch(setup_py, tmp_path):
+    setup_py("--name")
+    assert str(["torch>=2.11", f"{WHEELS}==13.0.*"]) in (tmp_path / "notes").read_text()
 
 
 @pytest.mark.parametrize(("own", "chosen"), [("98.1", "nvidia/cu99/bin/nvcc"), ("99.1", "nvcc")])
